@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(wildcard cuda_mdspan/_native/*.pyx cuda_mdspan/_native/*.pxd)
+CXX_FILES = $(shell find include examples tests benchmarks -name '*.cuh' -o -name '*.cu' -o -name '*.hpp' -o -name '*.cpp')
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/.installed
+	@$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadscope $(ARGS)
+
+benchmark: $(VENV)/.test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/cython-lint $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+# CuPy is installed only where there is a GPU to use it on.
+$(VENV)/.installed: pyproject.toml setup.py $(NATIVE)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	if $(BIN)/python -c 'import sys, cuda_mdspan; sys.exit(not cuda_mdspan.gpu_available())'; then \
+	    $(BIN)/python -m pip install --quiet cupy-cuda13x; fi
+	touch $@
+
+# An extra's packages are installed by name, which spares a second build of the launch path.
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	    print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@

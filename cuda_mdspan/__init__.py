@@ -1,0 +1,26 @@
+"""A checked, mdspan-aware kernel launch for cuda.core."""
+
+from cuda_mdspan._compile.headers import get_include
+from cuda_mdspan._errors import ArgumentError, BoundsError, CompileError, CompileWarning, Error, LaunchError
+from cuda_mdspan._graph import Graph
+from cuda_mdspan._kernel import Kernel
+from cuda_mdspan._module import Module
+from cuda_mdspan._native.driver import gpu_available
+from cuda_mdspan._native.launch import launch
+from cuda_mdspan._version import __version__
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "CompileError",
+    "CompileWarning",
+    "Error",
+    "Graph",
+    "Kernel",
+    "LaunchError",
+    "Module",
+    "__version__",
+    "get_include",
+    "gpu_available",
+    "launch",
+]

@@ -1,0 +1,63 @@
+"""The symbols and sections of a 64-bit ELF file, which is what both targets' compilers produce."""
+
+import struct
+from typing import NamedTuple
+
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+_SYMBOL_TABLE, _NO_BITS = 2, 8
+
+OBJECT, FUNCTION = 1, 2
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    type: int
+    other: int
+    section: Section
+    value: int
+    size: int
+
+    def read(self, code: bytes) -> bytes:
+        """The symbol's initial contents."""
+        if self.section.type == _NO_BITS:
+            return bytes(self.size)
+        start = self.section.offset + self.value - self.section.address
+        return code[start : start + self.size]
+
+
+def sections(code: bytes) -> list[Section]:
+    (table,) = struct.unpack_from("<Q", code, 0x28)
+    count, names = struct.unpack_from("<HH", code, 0x3C)
+    rows = [_SECTION.unpack_from(code, table + index * _SECTION.size) for index in range(count)]
+    return [
+        Section(_string(code, rows[names][4] + name), kind, address, offset, size, link)
+        for name, kind, _, address, offset, size, link, *_ in rows
+    ]
+
+
+def symbols(code: bytes) -> list[Symbol]:
+    """The symbols that the file defines."""
+    parts = sections(code)
+    return [
+        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, parts[index], value, size)
+        for table in parts
+        if table.type == _SYMBOL_TABLE
+        for name, info, other, index, value, size in _SYMBOL.iter_unpack(
+            code[table.offset : table.offset + table.size]
+        )
+        if 0 < index < len(parts)
+    ]
+
+
+def _string(code: bytes, start: int) -> str:
+    return code[start : code.index(0, start)].decode(errors="surrogateescape")

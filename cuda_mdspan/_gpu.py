@@ -1,0 +1,227 @@
+"""The GPU target: NVRTC compiles, cuda.core loads, and `_native/gpu.pyx` launches."""
+
+import functools
+import math
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda import core
+from cuda.bindings import driver
+
+from cuda_mdspan import _limits
+from cuda_mdspan._bounds import FailureRecord
+from cuda_mdspan._compile import elf, nvrtc, reflection
+from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._errors import LaunchError
+from cuda_mdspan._gpu_memory import copy_from_device, copy_to_device, synchronize, variable_address
+from cuda_mdspan._native.driver import check_status, current_device, gpu_available, on_device
+from cuda_mdspan._native.gpu import GpuFunction
+from cuda_mdspan._signature import Signature
+
+#: What is compiled for when there is no GPU to ask and no `arch` was given.
+DEFAULT_ARCH = "sm_90"
+
+_BOUNDS_HEADER = "cuda_mdspan/detail/gpu_bounds.cuh"
+_IS_KERNEL = 0x10
+_PORTABLE_CLUSTER = 8
+_ATTRIBUTE = driver.CUfunction_attribute
+
+# Code is never unloaded, since queued launches and graphs may still need it. Images that have no
+# variables cannot be told apart, so modules of the same code share one.
+_libraries: dict[object, Any] = {}
+
+
+@functools.cache
+def _arch(device: int) -> str:
+    return f"sm_{core.Device(device).arch}"
+
+
+class GpuTarget:
+    runs_on_host = False
+
+    def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
+        self._source, self._options = source, options
+        self._check_bounds = bool(check_bounds)
+        own = _arch(current_device()) if gpu_available() else DEFAULT_ARCH
+        self._arch = re.sub("^compute_", "sm_", str(options.get("arch", own)))
+        # cuda.core fills in the current device's architecture, so that one does not count as a choice.
+        self._arch_is_chosen = self._arch != own
+
+    def compile(
+        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), arch: str = ""
+    ) -> Compiled:
+        return nvrtc.Unit(
+            self._source,
+            self._options | {"arch": arch or self._arch},
+            first=[reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds],
+            headers=headers,
+            questions=questions,
+            names=kernels,
+        ).compile()
+
+    def kernel_symbols(self, compiled: Compiled) -> list[str]:
+        symbols = elf.symbols(compiled.code)
+        return [
+            symbol.name for symbol in symbols if symbol.type == elf.FUNCTION and symbol.other & _IS_KERNEL
+        ]
+
+    def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
+        return {
+            symbol.name: "constant" in symbol.section.name
+            for symbol in elf.symbols(compiled.code)
+            if symbol.size and symbol.section.name in (".nv.global", ".nv.global.init", ".nv.constant3")
+        }
+
+    def load(self, compiled: Compiled, kernels: Sequence[str], headers: Sequence[str]) -> "GpuImage":
+        def code_for(device: int) -> bytes:
+            if self._arch_is_chosen or _arch(device) == self._arch:
+                return compiled.code
+            return self.compile(kernels, "", headers, _arch(device)).code
+
+        has_state = self._check_bounds or any(
+            not re.search(r"^\$|^__|cuda_mdspan|4cuda|6thrust|3cub", symbol)
+            for symbol in self.variable_symbols(compiled)
+        )
+        return GpuImage(code_for, self._arch, has_state, self._check_bounds)
+
+
+class GpuImage:
+    def __init__(
+        self, code_for: Callable[[int], bytes], arch: str, has_state: bool, check_bounds: bool
+    ) -> None:
+        self._code_for, self.arch = code_for, arch
+        self._identity = object() if has_state else None
+        self._lock = threading.RLock()
+        self._loaded: dict[int, Any] = {}
+        self._values: dict[str, bytes] = {}
+        self._bounds = FailureRecord(self.library) if check_bounds else None
+
+    def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> "CoreFunction":
+        return CoreFunction(
+            name, signature, lambda device: self.library(device).get_kernel(symbol), self._bounds
+        )
+
+    def library(self, device: int) -> Any:
+        """The cuda.core ObjectCode for a device, with every variable that was set."""
+        with self._lock:
+            if device not in self._loaded:
+                code = self._code_for(device)
+                library = _libraries.setdefault((code, self._identity), core.ObjectCode.from_cubin(code))
+                with on_device(device):
+                    self._load(library, device)
+                    for symbol, data in self._values.items():
+                        copy_to_device(device, variable_address(library, symbol), data)
+                self._loaded[device] = library
+            return self._loaded[device]
+
+    def _load(self, library: Any, device: int) -> None:
+        try:
+            library.get_module()
+        except Exception as error:
+            raise LaunchError(
+                f"Code for {self.arch} could not be loaded on device {device}, which is {_arch(device)}: {error}\n"
+                "Leave `arch` out of the options to compile for the device."
+            ) from error
+
+    def write(self, symbol: str, data: bytes) -> None:
+        with self._lock:
+            for device, library in self._loaded.items():
+                with on_device(device):
+                    synchronize()
+                    copy_to_device(device, variable_address(library, symbol), data)
+            self._values[symbol] = data
+
+    def read(self, symbol: str, size: int) -> bytes:
+        device = current_device()
+        with on_device(device):
+            address = variable_address(self.library(device), symbol)
+            synchronize()
+            return copy_from_device(device, address, size)
+
+
+class CoreFunction(GpuFunction):
+    """The cold side of a launch: what a kernel's limits are on a device, and which one a launch exceeds."""
+
+    def __init__(
+        self, name: str, signature: Signature, find: Callable[[int], Any], bounds: FailureRecord | None = None
+    ) -> None:
+        super().__init__(name, signature, bounds)
+        self.core_kernel = find
+
+    def load(self, device: int) -> tuple[int, int, bool]:
+        with on_device(device):
+            kernel = self.core_kernel(device)
+            attributes = kernel.attributes[device]
+            return int(kernel.handle), attributes.max_threads_per_block, attributes.required_cluster_width > 0
+
+    def allow_shared(self, device: int, wanted: int) -> int:
+        """Opts into as much dynamic shared memory as the device has, if `wanted` needs that."""
+        with on_device(device):
+            kernel = self.core_kernel(device)
+            static = kernel.attributes[device].shared_size_bytes
+            properties = core.Device(device).properties
+            usual, most = properties.max_shared_memory_per_block, properties.max_shared_memory_per_block_optin
+            if static + wanted > most:
+                raise _limits.too_much_shared(self.name, wanted, static, most)
+            if static + wanted <= usual:
+                return int(usual - static)
+            self._set(device, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most - static)
+            return int(most - static)
+
+    def resident_blocks(self, device: int, threads: int, shared: int) -> int:
+        """How many blocks can run at once."""
+        with on_device(device):
+            each = self.core_kernel(device).occupancy.max_active_blocks_per_multiprocessor(threads, shared)
+        return int(max(each, 1) * core.Device(device).properties.multiprocessor_count)
+
+    def admit(self, device: int, shape: _limits.Shape) -> None:
+        """Refuses a cluster, a cooperative grid or a priority that cannot be had."""
+        with on_device(device):
+            self._admit_cluster(device, shape)
+            _, least, greatest = driver.cuCtxGetStreamPriorityRange()
+        if shape.priority and not greatest <= shape.priority <= least:
+            raise LaunchError(f"{self.name}(): priority {shape.priority} is not from {greatest} to {least}.")
+        if shape.cooperative:
+            most = self.resident_blocks(device, math.prod(shape.block), shape.shared)
+            if math.prod(shape.grid) > most:
+                raise LaunchError(
+                    f"{self.name}(): a cooperative launch of {math.prod(shape.grid)} blocks exceeds the limit "
+                    f"of {most} that can run at once."
+                )
+
+    def _admit_cluster(self, device: int, shape: _limits.Shape) -> None:
+        kernel = self.core_kernel(device)
+        found = kernel.attributes[device]
+        fixed = (found.required_cluster_width, found.required_cluster_height, found.required_cluster_depth)
+        if any(fixed) and shape.cluster not in (None, fixed):
+            raise LaunchError(f"{self.name}() is declared with __cluster_dims__{fixed}, not {shape.cluster}.")
+        cluster = fixed if any(fixed) else shape.cluster
+        if cluster is None:
+            return
+        if not core.Device(device).properties.cluster_launch:
+            raise LaunchError(f"{self.name}(): device {device} has no clusters, which need sm_90 or newer.")
+        if any(blocks % size for blocks, size in zip(shape.grid, cluster, strict=True)):
+            raise LaunchError(
+                f"{self.name}(): the grid {shape.grid} is no multiple of __cluster_dims__{cluster}."
+            )
+        if math.prod(cluster) > _PORTABLE_CLUSTER:
+            self._set(device, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+            config = driver.CUlaunchConfig()
+            config.gridDimX, config.gridDimY, config.gridDimZ = cluster
+            config.blockDimX, config.blockDimY, config.blockDimZ = shape.block
+            config.sharedMemBytes = shape.shared
+            status, most = driver.cuOccupancyMaxPotentialClusterSize(
+                driver.CUfunction(int(kernel.handle)), config
+            )
+            check_status(status, f"{self.name}(): finding the largest cluster")
+            if math.prod(cluster) > most:
+                raise LaunchError(
+                    f"{self.name}(): a cluster of {math.prod(cluster)} blocks exceeds the limit of {most}."
+                )
+
+    def _set(self, device: int, attribute: Any, value: int) -> None:
+        (status,) = driver.cuKernelSetAttribute(attribute, value, self.core_kernel(device).handle, device)
+        check_status(status, f"{self.name}(): setting {attribute.name}")

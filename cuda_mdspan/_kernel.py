@@ -1,0 +1,104 @@
+"""The Kernel that users hold. The ways to launch it are native, in `_native/launch.pyx`."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from cuda_mdspan import _foreign
+from cuda_mdspan._errors import ArgumentError, Error
+from cuda_mdspan._native.driver import current_device, ensure_context
+from cuda_mdspan._native.function import Function
+from cuda_mdspan._native.instances import Instances
+from cuda_mdspan._native.launch import KernelBase
+from cuda_mdspan._signature import Signature
+
+
+class Kernel(KernelBase):
+    """A kernel whose arguments are checked against its C++ parameters at every launch.
+
+    Get one from `Module.get_kernel` or `Kernel.from_core`, and launch it with `launch`,
+    ``kernel[grid, block](*args)``, `forall` or `grid_stride`. Any number of threads may share it.
+    """
+
+    __module__ = "cuda_mdspan"
+
+    def __init__(
+        self, name: str, code: Function | Instances, fetch: Callable[[str], "Kernel"] | None
+    ) -> None:
+        super().__init__(name, code)
+        self._fetch = fetch  # The module's get_kernel, if there is a module.
+
+    @classmethod
+    def from_core(cls, kernel: Any, parameters: str, preamble: str = "") -> "Kernel":
+        """Give a kernel that cuda.core compiled or loaded the parameter types that it was declared with.
+
+        Parameters
+        ----------
+        kernel : cuda.core.Kernel
+            It is kept alive by the result.
+        parameters : str
+            The C++ parameter list, such as ``"cuda_mdspan::view<float, 2> x, float a"``.
+        preamble : str
+            Code that declares any types of your own that the list names.
+
+        Raises
+        ------
+        ArgumentError
+            If the list disagrees with the sizes that the driver reports, or with the kernel's mangled name.
+        """
+        function = _foreign.declare(kernel, parameters, preamble)
+        return cls(function.name, function, None)
+
+    @property
+    def signature(self) -> Signature:
+        """The parameters, as the compiler described them. ``str()`` gives the C++ parameter list."""
+        return self._compiled().plan.signature
+
+    def specialize(self, *args: object) -> "Kernel":
+        """The instantiation that `args` would run, which for a plain kernel is the kernel itself."""
+        function, _ = self._prepare(args)
+        return self if function is self._function or not self._fetch else self._fetch(function.name)
+
+    @property
+    def attributes(self) -> Any:
+        """As `cuda.core.Kernel.attributes`."""
+        return self._core_kernel().attributes
+
+    @property
+    def occupancy(self) -> Any:
+        """As `cuda.core.Kernel.occupancy`."""
+        return self._core_kernel().occupancy
+
+    @property
+    def handle(self) -> Any:
+        """As `cuda.core.Kernel.handle`."""
+        return self._core_kernel().handle
+
+    def _compiled(self) -> Function:
+        if self._function is None:
+            raise Error(
+                f"{self.name} is a template, so this depends on its arguments. Ask kernel.specialize(*args), "
+                "or give the template arguments to get_kernel."
+            )
+        return self._function
+
+    def _core_kernel(self) -> Any:
+        find = getattr(self._compiled(), "core_kernel", None)
+        if find is None:
+            raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")
+        ensure_context()
+        return find(current_device())
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self.name} needs its grid and block in brackets, and then its arguments one by one:\n"
+            "kernel[grid, block](*args), or cuda_mdspan.launch(stream, config, kernel, *args)."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._fetch is None:
+            raise Error(f"{self.name} came from Kernel.from_core, and has no source to pickle.")
+        return self._fetch, (self.name,)
+
+    def __repr__(self) -> str:
+        parameters = "..." if self._function is None else self.signature
+        return f"<cuda_mdspan.Kernel {self.name}({parameters})>"

@@ -1,0 +1,136 @@
+"""One call on its way: its arguments as they were read, and then as bytes."""
+
+cimport cython
+from libc.string cimport memset
+
+from cuda_mdspan._native.array cimport snapshot
+from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, cu
+from cuda_mdspan._native.pack_array cimport pack_array
+from cuda_mdspan._native.pack_value cimport pack_value
+from cuda_mdspan._native.parameter cimport Parameter
+from cuda_mdspan._native.plan cimport Plan
+from cuda_mdspan._native.producers cimport CUPY, NEEDS_STREAM, NO_ARRAY, READ, Outcome, Producer, classify
+from cuda_mdspan._native.streams cimport consumer_stream
+
+from cuda_mdspan import _refusals
+from cuda_mdspan._refusals import Refusal
+
+# Calls are reused. One is never shared, since a producer may run Python code that launches too.
+cdef list idle_calls = []
+
+
+cdef Call borrow_call():
+    return <Call>idle_calls.pop() if idle_calls else Call.__new__(Call)
+
+
+cdef int return_call(Call call) except -1:
+    call.finish()
+    idle_calls.append(call)
+    return 0
+
+
+cdef int pack_argument(const Parameter* parameter, const Argument* argument, object value, char* out) except -1:
+    if argument.outcome == READ and parameter.takes_array:
+        return pack_array(parameter, &argument.array, out)
+    return pack_value(parameter, value, argument.category, out)
+
+
+cdef object explain(str subject, object parameter, object value, const Argument* argument, object refusal):
+    array = snapshot(&argument.array) if argument.outcome == READ else None
+    error = _refusals.explain(subject, parameter, value, array, refusal)
+    error.__cause__ = refusal.__cause__
+    return error
+
+
+@cython.final
+cdef class Call:
+    def __cinit__(self):
+        self.reader = Reader.__new__(Reader)
+
+    def __dealloc__(self):
+        if self.event:
+            cu.cuEventDestroy(self.event)
+
+    cdef int start(self, str name, tuple values, Plan plan) except -1:
+        """`plan` is None where it depends on the arguments."""
+        self.name, self.values, self.count, self.plan = name, values, len(values), plan
+        if plan is not None and plan.count != self.count:
+            raise _refusals.wrong_count(name, plan.signature, values)
+        if self.arguments.size() < <size_t>self.count:
+            self.arguments.resize(self.count)
+            self.pointers.resize(self.count)
+        return 0
+
+    cdef int read(self) except -1:
+        cdef Argument* argument
+        cdef Producer producer
+        cdef int index = 0
+        cdef bint deferred = False
+        try:
+            for index in range(self.count):
+                value, argument = self.values[index], &self.arguments[index]
+                argument.outcome = NO_ARRAY
+                producer = classify(value)
+                argument.category = producer.category
+                if argument.category >= CUPY and (self.plan is None or self.plan.parameters[index].takes_array):
+                    argument.outcome = <Outcome>self.reader.read(value, producer, &argument.array)
+                    deferred |= argument.outcome == NEEDS_STREAM
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return self.read_deferred() if deferred else 0
+
+    cdef int read_deferred(self) except -1:
+        """`__dlpack__` must be told the launch's stream, which the other arguments have now settled."""
+        cdef Stream stream = self.launch_stream()
+        cdef Argument* argument
+        cdef int index = 0
+        try:
+            for index in range(self.count):
+                value, argument = self.values[index], &self.arguments[index]
+                if argument.outcome == NEEDS_STREAM:
+                    self.stream = stream
+                    self.reader.consumer = consumer_stream(stream, argument.array.device, self.ordered)
+                    argument.outcome = <Outcome>self.reader.read(value, classify(value), &argument.array)
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return 0
+
+    cdef int pack(self, Plan plan) except -1:
+        cdef Parameter* parameter
+        cdef Argument* argument
+        cdef int index = 0
+        if plan is not self.plan:
+            self.start(self.name, self.values, plan)
+        if self.data.size() < plan.size:
+            self.data.resize(plan.size)
+        memset(self.data.data(), 0, plan.size)
+        try:
+            for index in range(self.count):
+                parameter, argument = &plan.parameters[index], &self.arguments[index]
+                self.pointers[index] = self.data.data() + parameter.offset
+                pack_argument(parameter, argument, self.values[index], <char*>self.pointers[index])
+                if not parameter.takes_array:
+                    argument.outcome = NO_ARRAY
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return 0
+
+    cdef Stream launch_stream(self) noexcept:
+        """The caller's stream, else that of the first array that has one, else the default stream."""
+        cdef int index
+        if self.stream != NO_STREAM:
+            return self.stream
+        for index in range(self.count):
+            if self.arguments[index].outcome != NO_ARRAY and self.arguments[index].array.stream != NO_STREAM:
+                return self.arguments[index].array.stream
+        return LEGACY_STREAM
+
+    cdef int refuse(self, int index, object refusal) except -1:
+        parameter = None if self.plan is None else self.plan.signature[index]
+        subject = self.subject or f"{self.name}(): argument {index + 1}"
+        error = explain(subject, parameter, self.values[index], &self.arguments[index], refusal)
+        raise error from error.__cause__
+
+    cdef int finish(self) except -1:
+        self.values = self.stream_object = self.plan = None
+        return self.reader.reset()

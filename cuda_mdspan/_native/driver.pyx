@@ -1,0 +1,243 @@
+"""The CUDA driver: finding it once, its contexts, and its errors."""
+
+from libc.stdint cimport uint64_t, uintptr_t
+from libcpp.vector cimport vector
+from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
+
+import threading
+
+from cuda_mdspan._errors import LaunchError
+
+ctypedef int (*Lookup)(const char*, void**, int, uint64_t, int*) noexcept nogil
+
+cdef enum:
+    CUDA_VERSION = 13000
+
+cdef object load_lock = threading.Lock()
+cdef object absence = None  # Why there is no GPU, once that is known.
+cdef vector[Handle] primary_contexts
+cdef dict side_streams = {}
+
+# After one of these, every later call in the process fails the same way.
+STICKY = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+
+
+cdef int bind(Lookup lookup, void* slot, const char* name) except -1:
+    if lookup(name, <void**>slot, CUDA_VERSION, 0, NULL) != SUCCESS or (<void**>slot)[0] == NULL:
+        raise OSError("the NVIDIA driver is too old for CUDA 13, which needs version 580 or newer")
+    return 0
+
+
+cdef int bind_all(Lookup lookup) except -1:
+    bind(lookup, &cu.cuInit, "cuInit")
+    bind(lookup, &cu.cuGetErrorName, "cuGetErrorName")
+    bind(lookup, &cu.cuGetErrorString, "cuGetErrorString")
+    bind(lookup, &cu.cuDeviceGetCount, "cuDeviceGetCount")
+    bind(lookup, &cu.cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain")
+    bind(lookup, &cu.cuCtxGetCurrent, "cuCtxGetCurrent")
+    bind(lookup, &cu.cuCtxGetDevice, "cuCtxGetDevice")
+    bind(lookup, &cu.cuCtxPushCurrent, "cuCtxPushCurrent")
+    bind(lookup, &cu.cuCtxPopCurrent, "cuCtxPopCurrent")
+    bind(lookup, &cu.cuPointerGetAttributes, "cuPointerGetAttributes")
+    bind(lookup, &cu.cuLaunchKernelEx, "cuLaunchKernelEx")
+    bind(lookup, &cu.cuStreamCreate, "cuStreamCreate")
+    bind(lookup, &cu.cuStreamDestroy, "cuStreamDestroy")
+    bind(lookup, &cu.cuStreamGetCtx, "cuStreamGetCtx")
+    bind(lookup, &cu.cuStreamSynchronize, "cuStreamSynchronize")
+    bind(lookup, &cu.cuStreamWaitEvent, "cuStreamWaitEvent")
+    bind(lookup, &cu.cuStreamIsCapturing, "cuStreamIsCapturing")
+    bind(lookup, &cu.cuStreamBeginCapture, "cuStreamBeginCapture")
+    bind(lookup, &cu.cuStreamEndCapture, "cuStreamEndCapture")
+    bind(lookup, &cu.cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo")
+    bind(lookup, &cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")
+    bind(lookup, &cu.cuEventCreate, "cuEventCreate")
+    bind(lookup, &cu.cuEventDestroy, "cuEventDestroy")
+    bind(lookup, &cu.cuEventRecord, "cuEventRecord")
+    bind(lookup, &cu.cuEventQuery, "cuEventQuery")
+    bind(lookup, &cu.cuEventSynchronize, "cuEventSynchronize")
+    bind(lookup, &cu.cuMemHostAlloc, "cuMemHostAlloc")
+    bind(lookup, &cu.cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync")
+    bind(lookup, &cu.cuMemFreeAsync, "cuMemFreeAsync")
+    bind(lookup, &cu.cuMemcpyAsync, "cuMemcpyAsync")
+    bind(lookup, &cu.cuUserObjectCreate, "cuUserObjectCreate")
+    bind(lookup, &cu.cuUserObjectRelease, "cuUserObjectRelease")
+    bind(lookup, &cu.cuGraphRetainUserObject, "cuGraphRetainUserObject")
+    bind(lookup, &cu.cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags")
+    bind(lookup, &cu.cuGraphKernelNodeGetParams, "cuGraphKernelNodeGetParams")
+    bind(lookup, &cu.cuGraphExecKernelNodeSetParams, "cuGraphExecKernelNodeSetParams")
+    bind(lookup, &cu.cuGraphLaunch, "cuGraphLaunch")
+    bind(lookup, &cu.cuGraphExecDestroy, "cuGraphExecDestroy")
+    bind(lookup, &cu.cuGraphDestroy, "cuGraphDestroy")
+    return 0
+
+
+cdef int load() except -1:
+    global devices
+    cdef int count = 0, status
+    cdef void* library = dlopen("libcuda.so.1", RTLD_NOW)
+    if library == NULL:
+        raise OSError("the NVIDIA driver (libcuda.so.1) was not found")
+    cdef Lookup lookup = <Lookup>dlsym(library, "cuGetProcAddress_v2")
+    if lookup == NULL:
+        raise OSError("the NVIDIA driver is too old for CUDA 13, which needs version 580 or newer")
+    bind_all(lookup)
+    with nogil:
+        status = cu.cuInit(0)
+    if status != SUCCESS or cu.cuDeviceGetCount(&count) != SUCCESS or count == 0:
+        raise OSError(f"the NVIDIA driver found no usable device ({describe(status)})")
+    primary_contexts.resize(count)
+    devices = count
+    return 0
+
+
+cpdef bint gpu_available() except -1:
+    """Whether there is a driver and a device to launch on. The answer is found once per process."""
+    global absence
+    if devices == 0 and absence is None:
+        with load_lock:
+            if devices == 0 and absence is None:
+                try:
+                    load()
+                except OSError as error:
+                    absence = str(error)
+    return devices > 0
+
+
+def why_unavailable():
+    """What is missing, or None where there is a GPU."""
+    return None if gpu_available() else absence
+
+
+cpdef int require() except -1:
+    """The number of devices, or an error that says why there is none."""
+    if not gpu_available():
+        raise LaunchError(
+            f"This needs a GPU, but {absence}.\n"
+            "To run kernels on NumPy arrays without one, pass target='cpu' to Module, "
+            "or set CUDA_MDSPAN_TARGET=cpu."
+        )
+    return devices
+
+
+cdef str describe(int status):
+    cdef const char* name = NULL
+    cdef const char* text = NULL
+    if cu.cuGetErrorName(status, &name) != SUCCESS or cu.cuGetErrorString(status, &text) != SUCCESS:
+        return f"error {status}"
+    return f"{name.decode()}: {text.decode()}"
+
+
+cdef int fail(int status, object doing) except -1:
+    message = f"{doing} failed with {describe(status)}."
+    if status in STICKY:
+        message += (
+            "\nA kernel has faulted, perhaps an earlier one, and the process must restart to use the GPU "
+            "again. Module(..., check_bounds=True) finds a bad index without that."
+        )
+    raise LaunchError(message)
+
+
+def check_status(int status, doing):
+    """Raises the LaunchError for a driver status, unless it is success."""
+    check(status, doing)
+
+
+cpdef int current_device() except -1:
+    """The calling thread's device, which is device 0 until it chooses one."""
+    cdef Handle context = 0
+    cdef int device = 0
+    if require() > 1 and cu.cuCtxGetCurrent(&context) == SUCCESS and context:
+        check(cu.cuCtxGetDevice(&device, context), "Finding the current device")
+    return device
+
+
+cdef Handle primary_context(int device) except 0:
+    cdef Handle context = 0
+    cdef int status
+    if not primary_contexts[device]:
+        with nogil:
+            status = cu.cuDevicePrimaryCtxRetain(&context, device)
+        check(status, f"Starting device {device}")
+        primary_contexts[device] = context
+    return primary_contexts[device]
+
+
+cdef int enter_device(int device) except -1:
+    """Makes a context of `device` current, and returns what `leave_device` needs to undo that."""
+    cdef Handle context = 0
+    cdef int current = -1
+    if device >= devices:
+        raise LaunchError(f"There is no device {device}: the driver sees {devices}.")
+    cu.cuCtxGetCurrent(&context)
+    if context:
+        if context == primary_contexts[device]:
+            return False
+        # A context that the caller made for this device is theirs to use.
+        if context != primary_context(device) and cu.cuCtxGetDevice(&current, context) != SUCCESS:
+            current = -1
+        if context == primary_contexts[device] or current == device:
+            return False
+    check(cu.cuCtxPushCurrent(primary_context(device)), "Switching devices")
+    return True
+
+
+cdef void leave_device(bint entered) noexcept nogil:
+    cdef Handle context
+    if entered:
+        cu.cuCtxPopCurrent(&context)
+
+
+cdef int relax_capture() noexcept nogil:
+    """Lets this thread allocate, poll and wait without breaking anybody's stream capture."""
+    cdef int mode = RELAXED_CAPTURE
+    cu.cuThreadExchangeStreamCaptureMode(&mode)
+    return mode
+
+
+cdef void restore_capture(int mode) noexcept nogil:
+    cu.cuThreadExchangeStreamCaptureMode(&mode)
+
+
+cdef class on_device:
+    """A context manager for one-off work on a device, safe beside a stream capture."""
+
+    cdef int device, mode
+    cdef bint entered
+
+    def __init__(self, int device):
+        self.device = device
+
+    def __enter__(self):
+        require()
+        self.entered = enter_device(self.device)
+        self.mode = relax_capture()
+
+    def __exit__(self, *exception):
+        restore_capture(self.mode)
+        leave_device(self.entered)
+
+
+cdef int locate(uintptr_t address, Pointer* pointer) except -1:
+    cdef int[3] attributes = [2, 8, 9]  # MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL
+    cdef void* results[3]
+    results[0], results[1], results[2] = &pointer.memory_type, &pointer.managed, &pointer.device
+    pointer[0] = Pointer(UNKNOWN_MEMORY, 0, -1)
+    return check(cu.cuPointerGetAttributes(3, attributes, results, address), "Looking up an address")
+
+
+cpdef Stream side_stream(int device) except 0:
+    """A private stream that is ordered against nothing and is never captured."""
+    cdef Stream stream = 0
+    if device not in side_streams:
+        with on_device(device):
+            check(cu.cuStreamCreate(&stream, NON_BLOCKING), "Creating a stream")
+        side_streams.setdefault(device, stream)
+    return side_streams[device]
+
+
+def ensure_context():
+    """Gives a thread that has no context the primary one of device 0, as the CUDA runtime would."""
+    cdef Handle context = 0
+    require()
+    if cu.cuCtxGetCurrent(&context) == SUCCESS and not context:
+        check(cu.cuCtxPushCurrent(primary_context(0)), "Starting device 0")

@@ -1,0 +1,147 @@
+"""A launch's grid, block and attributes, from a LaunchConfig, from brackets or from a count."""
+
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.number cimport PyIndex_Check
+from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
+from libc.string cimport memset
+
+from cuda.core import LaunchConfig
+
+from cuda_mdspan import _limits
+from cuda_mdspan._errors import ArgumentError, LaunchError
+from cuda_mdspan._refusals import type_name
+
+cdef enum:
+    DEFAULT_BLOCK = 256
+
+cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
+cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
+
+cdef type CONFIG = LaunchConfig
+cdef bint HAS_POLICY = hasattr(LaunchConfig, "cluster_scheduling_policy_preference")
+cdef bint HAS_PRIORITY = hasattr(LaunchConfig, "priority")
+cdef tuple POLICIES = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
+# A later cuda.core may add fields. To ignore one that has been set would be silently wrong.
+cdef tuple UNKNOWN_FIELDS = tuple(
+    name for name, field in vars(LaunchConfig).items()
+    if not name.startswith("_") and not callable(field) and name not in (
+        "grid", "cluster", "block", "shmem_size", "is_cooperative", "programmatic_stream_serialization",
+        "cluster_scheduling_policy_preference", "priority"))
+
+
+cdef int64_t natural(object value) except -2:
+    """An integer, capped at INT64_MAX. It is -1 for a negative one and for what is no integer."""
+    cdef int overflow
+    cdef int64_t number
+    if type(value) is not int:
+        if isinstance(value, bool) or not PyIndex_Check(value):
+            return -1
+        try:
+            value = value.__index__()
+        except TypeError:
+            return -1
+    number = PyLong_AsLongLongAndOverflow(value, &overflow)
+    return INT64_MAX if overflow > 0 else max(number, -1)
+
+
+cdef int read_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
+    cdef tuple dims
+    cdef int axis
+    out[0] = out[1] = out[2] = 1
+    if isinstance(value, (tuple, list)):
+        dims = tuple(value)
+        if not 1 <= len(dims) <= 3:
+            raise _limits.bad_dims(what, value)
+        for axis in range(len(dims)):
+            out[axis] = natural(dims[axis])
+    else:
+        out[0] = natural(value)
+    for axis in range(3):
+        if out[axis] < least:
+            raise _limits.bad_dims(what, value)
+        if out[axis] > limits[axis]:
+            raise _limits.too_long(what, axis, out[axis], limits[axis])
+    return 0
+
+
+cdef int start(Geometry* geometry, object shared) except -1:
+    memset(geometry, 0, sizeof(Geometry))
+    geometry.policy, geometry.shared = NO_POLICY, natural(shared)
+    if geometry.shared < 0:
+        raise _limits.bad_count("shmem_size", shared)
+    return 0
+
+
+cdef int from_brackets(Geometry* geometry, object grid, object block, object shared) except -1:
+    start(geometry, shared)
+    read_dims("grid", grid, 0, MAX_GRID, geometry.grid)
+    return read_dims("block", block, 1, MAX_BLOCK, geometry.block)
+
+
+cdef int from_config(Geometry* geometry, object config) except -1:
+    """Reads every field afresh, since a LaunchConfig is mutable."""
+    cdef int axis
+    if not isinstance(config, CONFIG):
+        raise ArgumentError(
+            f"launch(stream, config, kernel, *args) needs a cuda.core.LaunchConfig, not {type_name(config)}.")
+    from_brackets(geometry, config.grid, config.block, config.shmem_size)
+    cluster = config.cluster
+    if cluster is not None:
+        read_dims("cluster", cluster, 1, MAX_BLOCK, geometry.cluster)
+        for axis in range(3):
+            geometry.grid[axis] *= geometry.cluster[axis]
+            if geometry.grid[axis] > MAX_GRID[axis]:
+                raise _limits.too_long("grid", axis, geometry.grid[axis], MAX_GRID[axis])
+    geometry.cooperative = bool(config.is_cooperative)
+    geometry.programmatic = bool(config.programmatic_stream_serialization)
+    if HAS_PRIORITY:
+        geometry.priority = config.priority
+    if HAS_POLICY and (policy := config.cluster_scheduling_policy_preference) is not None:
+        if policy not in POLICIES:
+            raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
+        geometry.policy = POLICIES.index(policy)
+    for field in UNKNOWN_FIELDS:
+        if getattr(config, field) != getattr(LaunchConfig(grid=1, block=1), field):
+            raise LaunchError(f"This version of cuda-mdspan cannot honour LaunchConfig.{field}.")
+    return 0
+
+
+cdef int from_count(Geometry* geometry, Sizing sizing, object count, object block, object shared) except -1:
+    start(geometry, shared)
+    geometry.sizing, geometry.count, geometry.default_block = sizing, natural(count), block is None
+    if geometry.count < 0:
+        raise _limits.bad_count("The number of elements", count)
+    geometry.grid[1] = geometry.grid[2] = geometry.block[1] = geometry.block[2] = 1
+    if block is not None:
+        read_dims("block", block, 1, MAX_BLOCK, geometry.block)
+    return 0
+
+
+cdef int fit_block(Geometry* geometry, str name, int max_threads) except -1:
+    if geometry.default_block:
+        geometry.block[0] = min(max_threads, DEFAULT_BLOCK)
+    elif block_threads(geometry) > max_threads:
+        raise _limits.too_many_threads(name, block_threads(geometry), max_threads)
+    return 0
+
+
+cdef int fit_grid(Geometry* geometry, str name, int64_t resident_blocks) except -1:
+    """Sizes the grid from the count. A grid-stride loop gets no more blocks than can run at once."""
+    cdef int64_t width = geometry.block[0] if geometry.sizing == FORALL else block_threads(geometry)
+    geometry.grid[0] = geometry.count // width + (geometry.count % width != 0)
+    if geometry.sizing == GRID_STRIDE:
+        geometry.grid[0] = min(geometry.grid[0], resident_blocks)
+    elif geometry.grid[0] > INT32_MAX:
+        raise _limits.too_many_blocks(name, geometry.count, width)
+    return 0
+
+
+cdef object describe_geometry(const Geometry* geometry):
+    return _limits.Shape(
+        (geometry.grid[0], geometry.grid[1], geometry.grid[2]),
+        (geometry.block[0], geometry.block[1], geometry.block[2]),
+        geometry.shared,
+        (geometry.cluster[0], geometry.cluster[1], geometry.cluster[2]) if geometry.cluster[0] else None,
+        bool(geometry.cooperative),
+        geometry.priority,
+    )

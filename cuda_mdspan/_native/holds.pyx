@@ -1,0 +1,99 @@
+"""Keeps objects alive for queued work. Later calls let them go, so no driver thread needs the GIL."""
+
+cimport cython
+from libc.stdlib cimport calloc, free
+
+from cuda_mdspan._native.driver cimport (
+    NOT_READY, SUCCESS, Handle, Stream, check, cu, relax_capture, restore_capture)
+from cuda_mdspan._native.streams cimport record_event
+
+from collections import deque
+
+cdef extern from *:
+    """
+    static int graphs_gone = 0;
+    static void note_graph_gone(void *flag) {
+        __atomic_store_n((int *)flag, 1, __ATOMIC_SEQ_CST);
+        __atomic_store_n(&graphs_gone, 1, __ATOMIC_SEQ_CST);
+    }
+    #define peek_flag(flag) __atomic_load_n(flag, __ATOMIC_SEQ_CST)
+    #define take_flag(flag) __atomic_exchange_n(flag, 0, __ATOMIC_SEQ_CST)
+    """
+    int graphs_gone
+    void note_graph_gone(void* flag) noexcept nogil
+    int peek_flag(int* flag) noexcept
+    int take_flag(int* flag) noexcept
+
+cdef enum:
+    NO_DESTRUCTOR_SYNC = 1
+    MOVE_REFERENCE = 1
+
+cdef dict by_stream = {}  # Oldest first, so that only the head of each queue need be polled.
+cdef list by_graph = []
+
+
+@cython.final
+cdef class Hold:
+    def __dealloc__(self):
+        if self.event:
+            cu.cuEventDestroy(self.event)
+
+
+cdef Hold hold_until_done(Stream stream, list objects):
+    """Keeps `objects` until the work now in `stream` has run."""
+    cdef Hold hold = Hold.__new__(Hold)
+    cdef int status
+    with nogil:
+        status = record_event(&hold.event, stream)
+    check(status, "Recording an event")
+    hold.objects = objects
+    if stream not in by_stream:
+        by_stream[stream] = deque((hold,))
+    else:
+        by_stream[stream].append(hold)
+    return hold
+
+
+cdef int hold_for_capture(Stream stream, list objects) except -1:
+    """Keeps `objects` as long as the graph that `stream` is capturing, or any instance of it, lives."""
+    cdef Hold hold = Hold.__new__(Hold)
+    cdef Handle graph = 0, user_object = 0
+    cdef int state = 0
+    check(cu.cuStreamGetCaptureInfo(stream, &state, NULL, &graph, NULL, NULL, NULL), "Reading a capture")
+    hold.objects, hold.graph_is_gone = objects, <int*>calloc(1, sizeof(int))
+    if hold.graph_is_gone == NULL:
+        raise MemoryError()
+    check(cu.cuUserObjectCreate(&user_object, hold.graph_is_gone, note_graph_gone, 1, NO_DESTRUCTOR_SYNC),
+          "Tying arrays to a graph")
+    by_graph.append(hold)
+    state = cu.cuGraphRetainUserObject(graph, user_object, 1, MOVE_REFERENCE)
+    if state != SUCCESS:
+        cu.cuUserObjectRelease(user_object, 1)
+    return check(state, "Tying arrays to a graph")
+
+
+cdef bint any_holds() noexcept:
+    return len(by_stream) > 0 or peek_flag(&graphs_gone)
+
+
+cdef int release_finished() except -1:
+    cdef Hold hold
+    cdef list finished = []
+    cdef int mode = relax_capture()
+    try:
+        for stream, queue in list(by_stream.items()):
+            while queue and cu.cuEventQuery((<Hold>queue[0]).event) != NOT_READY:
+                finished.append(queue.popleft())
+            if not queue and by_stream.get(stream) is queue:
+                del by_stream[stream]
+        if take_flag(&graphs_gone):
+            for index in reversed(range(len(by_graph))):
+                if peek_flag((<Hold>by_graph[index]).graph_is_gone):
+                    finished.append(by_graph.pop(index))
+        # Dropping an object runs its producer's code, so the books are settled first.
+        for hold in finished:
+            free(hold.graph_is_gone)
+            hold.objects = None
+    finally:
+        restore_capture(mode)
+    return 0

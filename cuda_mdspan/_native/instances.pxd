@@ -1,0 +1,15 @@
+from libcpp.string cimport string
+from libcpp.unordered_map cimport unordered_map
+
+from cuda_mdspan._native.call cimport Call
+from cuda_mdspan._native.function cimport Function
+
+
+cdef class Instances:
+    cdef object instantiate
+    cdef bytes needs_shape
+    cdef list functions
+    cdef unordered_map[string, size_t] by_key
+
+    cdef Function find(self, Call call)
+    cdef bint wants_shape(self, int index) noexcept

@@ -1,0 +1,139 @@
+"""Checks an array against an mdspan or pointer parameter, and writes the parameter's bytes.
+
+This is the only place where that happens, for every producer, target and graph.
+"""
+
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
+
+from cuda_mdspan._native.array cimport (
+    BYTE, COMPLEX, DISTINCT, FLOAT, INT, OPAQUE, OVERLAPS, RECORD, UINT, Array, Element, Overlap,
+    byte_distance, bytes_below, count_elements, find_gap, find_overlap)
+from cuda_mdspan._native.parameter cimport (
+    DYNAMIC, LEFT, MDSPAN, RIGHT, STRIDE, Parameter, store)
+
+from cuda_mdspan._refusals import Refusal
+
+cdef extern from *:
+    int trailing_zeros "__builtin_ctz"(unsigned int) noexcept nogil
+
+
+cdef inline bint same_kind(int declared, int found) noexcept:
+    if declared == found:
+        return declared != OPAQUE
+    return (declared == BYTE and found in (INT, UINT)) or (found == BYTE and declared in (INT, UINT))
+
+
+cdef inline int64_t in_elements(int64_t distance, uint32_t size) noexcept:
+    """Divides, exactly if `size` divides `distance`. Most sizes need only a shift."""
+    return distance >> trailing_zeros(size) if size & (size - 1) == 0 else distance // <int64_t>size
+
+
+cdef int match_element(const Parameter* parameter, const Array* array) except -1:
+    """Returns the array's rank as the kernel sees it: a vector type may take the place of the last axis."""
+    cdef Element declared = parameter.element, found = array.element
+    cdef int last = array.rank - 1
+    if declared.size == found.size and same_kind(declared.kind, found.kind):
+        if not declared.lanes or (found.lanes == declared.lanes
+                                  and same_kind(declared.lane_kind, found.lane_kind)):
+            return array.rank
+    if parameter.form != MDSPAN and (declared.kind == OPAQUE or found.kind == BYTE):
+        return array.rank
+    if declared.lanes == 2 and declared.lane_kind == FLOAT and found.kind == COMPLEX:
+        if declared.size == found.size:
+            return array.rank
+    if (declared.kind == RECORD and declared.size == declared.lanes * found.size
+            and same_kind(declared.lane_kind, found.kind)):
+        if last < 0 or array.shape[last] != declared.lanes:
+            raise Refusal("lanes")
+        if array.strides[last] != found.size and declared.lanes > 1 and count_elements(array, last) != 0:
+            raise Refusal("lanes")
+        return last
+    raise Refusal("element")
+
+
+cdef int check_shape(const Parameter* parameter, const Array* array, int rank) except -1:
+    cdef int axis
+    cdef int64_t declared
+    if rank != parameter.rank:
+        raise Refusal("rank", parameter.rank + array.rank - rank, array.rank)
+    for axis in range(rank):
+        declared = parameter.axes[axis].static_extent
+        if declared != DYNAMIC and declared != array.shape[axis]:
+            raise Refusal("extent", axis, declared, array.shape[axis])
+        if array.shape[axis] > parameter.index_max:
+            raise Refusal("index range", "extents")
+    return 0
+
+
+cdef int check_strides(const Parameter* parameter, const Array* array, int rank) except -1:
+    """The rules of the strided layouts, for an array that is not empty."""
+    cdef uint32_t size = parameter.element.size
+    cdef int64_t stride, distance
+    cdef Overlap overlap
+    cdef int axis
+    for axis in range(rank):
+        if array.shape[axis] > 1:
+            stride = array.strides[axis]
+            if stride <= 0 and parameter.layout == STRIDE:
+                raise Refusal("stride sign", axis)
+            if stride < 0 and not parameter.signed_strides:
+                raise Refusal("unsigned stride", axis)
+            if in_elements(stride, size) * size != stride:
+                raise Refusal("partial stride", axis)
+    # No stride that counts is longer than this distance.
+    distance = byte_distance(array, rank)
+    if distance < 0 or in_elements(distance, size) > parameter.index_max:
+        raise Refusal("index range", "strides, and a distance from the lowest element to the highest,")
+    if parameter.writable:
+        overlap = find_overlap(array)
+        if overlap != DISTINCT:
+            raise Refusal("overlap" if overlap == OVERLAPS else "maybe overlap")
+    return 0
+
+
+cdef inline int64_t stride_of(const Parameter* parameter, const Array* array, int axis, bint empty) noexcept:
+    cdef int64_t stride = in_elements(array.strides[axis], parameter.element.size)
+    if array.shape[axis] > 1 and not empty:
+        return stride
+    # No element is reached through this stride, so any valid one will do.
+    return stride if 0 < stride <= parameter.index_max else 1
+
+
+cdef int pack_array(const Parameter* parameter, const Array* array, char* out) except -1:
+    cdef int axis, rank = match_element(parameter, array)
+    cdef int64_t count = count_elements(array, rank), below, expected
+    cdef uintptr_t address = array.address
+
+    if parameter.form == MDSPAN:
+        check_shape(parameter, array, rank)
+    if array.readonly and parameter.writable:
+        raise Refusal("read-only")
+    if count < 0 or count > parameter.index_max:
+        raise Refusal("index range", "an element count")
+
+    if count == 0:
+        if address & (parameter.alignment - 1):
+            address = 0
+    else:
+        if parameter.layout == RIGHT or parameter.layout == LEFT:
+            expected = array.element.size if rank == array.rank else parameter.element.size
+            axis = find_gap(array, rank, &expected, parameter.layout == LEFT)
+            if axis >= 0:
+                raise Refusal("not contiguous", axis, expected)
+        else:
+            check_strides(parameter, array, rank)
+        if address == 0:
+            raise Refusal("null")
+        if parameter.origin.size:
+            below = bytes_below(array)
+            address -= below
+            store(out, parameter.origin, in_elements(below, parameter.element.size))
+        if address & (parameter.alignment - 1):
+            raise Refusal("alignment", address)
+
+    store(out, parameter.handle, address)
+    for axis in range(parameter.rank):
+        store(out, parameter.axes[axis].extent, array.shape[axis])
+        if parameter.axes[axis].stride.size:
+            store(out, parameter.axes[axis].stride, stride_of(parameter, array, axis, count == 0))
+    return 0

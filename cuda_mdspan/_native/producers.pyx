@@ -1,0 +1,279 @@
+"""Turns whatever the user passed into an array descriptor. Each Python type is classified once."""
+
+cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from cuda_mdspan._native.array cimport (
+    BYTE, DEVICE, HOST, MAX_RANK, NO_DEVICE, OPAQUE, UNLOCATED, Array, Element, byte_distance, bytes_below,
+    count_elements, read_dtype, set_element_strides, set_rank)
+from cuda_mdspan._native.cupy_reader cimport cupy_stream, read_cupy
+from cuda_mdspan._native.dlpack cimport (
+    DL_CUDA, exporting_device, failed_export, find_exchange_api, read_borrowed, read_capsule, read_managed)
+from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream
+from cuda_mdspan._native.interfaces cimport read_buffer, read_cuda_interface, read_host_interface, read_numpy
+
+import ctypes
+import sys
+
+import numpy
+from cuda.core import Buffer
+from cuda.core.utils import StridedMemoryView
+
+from cuda_mdspan import _torch
+from cuda_mdspan._refusals import Refusal
+
+cdef enum:
+    MOST_TYPES = 1024
+
+cdef dict producers = {}
+cdef object last_type = None
+cdef Producer last_producer = None
+
+# See `_torch.LazyBits`. With no mask, every tensor is asked.
+cdef size_t torch_impl_word = 0, torch_keys_word = 0
+cdef uint64_t torch_lazy_mask = 0
+
+
+cdef object library_class(str module, str name):
+    """A library's class if the user has imported that library, and else one with no subclasses."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+cdef Category categorize(object cls) except *:
+    if issubclass(cls, numpy.generic):
+        return NUMPY_SCALAR
+    for base, category in (
+        (type(None), NONE),
+        (bool, PYTHON_BOOL),
+        (int, PYTHON_INT),
+        (float, PYTHON_FLOAT),
+        (complex, PYTHON_COMPLEX),
+        (ctypes._SimpleCData, CTYPES_SCALAR),
+        ((tuple, list), SEQUENCE),
+        (library_class("numpy.ma", "MaskedArray"), MASKED),
+        (numpy.ndarray, NUMPY),
+        (library_class("torch", "Tensor"), TORCH),
+        (StridedMemoryView, CORE_VIEW),
+        (Buffer, CORE_BUFFER),
+        (library_class("jax", "Array"), JAX),
+    ):
+        if issubclass(cls, base):
+            return category
+    cupy_array = library_class("cupy", "ndarray")
+    if issubclass(cls, cupy_array) and cls.__cuda_array_interface__ is cupy_array.__cuda_array_interface__:
+        return CUPY
+    if (cls.__module__ or "").startswith("jaxlib"):
+        return JAX
+    return EXCHANGE if find_exchange_api(cls) != NULL else OTHER
+
+
+cdef Producer meet(object cls):
+    global torch_impl_word, torch_keys_word, torch_lazy_mask
+    cdef Producer producer = Producer.__new__(Producer)
+    producer.category = categorize(cls)
+    if producer.category == TORCH or producer.category == EXCHANGE:
+        producer.api = find_exchange_api(cls)
+    if producer.category == TORCH and not torch_lazy_mask:
+        torch_impl_word, torch_keys_word, torch_lazy_mask = _torch.find_lazy_bits() or (0, 0, 0)
+    if len(producers) >= MOST_TYPES:
+        producers.clear()
+    producers[cls] = producer
+    return producer
+
+
+cdef Producer classify(object value):
+    global last_type, last_producer
+    cls = type(value)
+    if cls is last_type:
+        return last_producer
+    found = producers.get(cls)
+    cdef Producer producer = meet(cls) if found is None else <Producer>found
+    last_type, last_producer = cls, producer
+    return producer
+
+
+cdef inline bint may_be_lazy(object tensor) noexcept:
+    if not torch_lazy_mask:
+        return True
+    cdef uint64_t* impl = (<uint64_t**><PyObject*>tensor)[torch_impl_word]
+    return impl == NULL or impl[torch_keys_word] & torch_lazy_mask != 0
+
+
+cdef bint holds_address(const Array* array, uintptr_t address) noexcept:
+    if count_elements(array, array.rank) <= 0:
+        return address == array.address
+    return address - (array.address - bytes_below(array)) <= <uintptr_t>byte_distance(array, array.rank)
+
+
+cdef object attribute(object value, str name):
+    """A protocol's attribute, or None where the object does not have it."""
+    try:
+        return getattr(value, name, None)
+    except Exception as error:
+        raise failed_export(error) from error
+
+
+@cython.final
+cdef class Producer:
+    """What is known of one Python type."""
+
+
+@cython.final
+cdef class Reader:
+    """Reads the arrays of one call."""
+
+    def __cinit__(self):
+        self.owners = []
+
+    cdef int reset(self) except -1:
+        self.asked, self.consumer = NULL, None
+        if self.owners:
+            self.owners = []
+        return 0
+
+    cdef int read(self, object value, Producer producer, Array* array) except -1:
+        """Fills in `array`, and returns an Outcome."""
+        cdef Category category = producer.category
+        if category == CUPY:
+            read_cupy(value, array)
+            array.stream = self.current_stream(producer, array.device)
+        elif category == TORCH:
+            return self.read_torch(value, producer, array)
+        elif category == NUMPY:
+            read_numpy(value, array)
+        elif category == CORE_VIEW:
+            return self.read_core_view(value, array)
+        elif category == EXCHANGE:
+            self.owners.append(read_managed(producer.api, value, array))
+            array.stream = self.current_stream(producer, array.device)
+        elif category == CORE_BUFFER:
+            return self.read_core_buffer(value, array)
+        elif category == JAX:
+            # JAX arrays are immutable, but their capsules do not say so.
+            outcome = self.read_dlpack(value, array)
+            array.readonly = True
+            return outcome
+        elif category == MASKED:
+            raise Refusal("masked")
+        elif category == OTHER:
+            return self.read_protocols(value, array)
+        else:
+            return NO_ARRAY
+        return READ
+
+    cdef Stream current_stream(self, Producer producer, int device) except? 0:
+        cdef Stream stream = NO_STREAM
+        cdef void* library = <void*>producer.api if producer.api != NULL else <void*>producer.category
+        if device == NO_DEVICE or not self.wants_streams:
+            return NO_STREAM
+        if library != self.asked or device != self.asked_device:
+            if producer.category == CUPY:
+                stream = cupy_stream(device)
+            elif producer.api != NULL:
+                producer.api.current_stream(DL_CUDA, device, &stream)
+            else:
+                stream = _torch.current_stream(device)
+            self.asked, self.asked_device, self.answer = library, device, stream if stream else LEGACY_STREAM
+        return self.answer
+
+    cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
+        if may_be_lazy(value):
+            _torch.refuse_unreadable(value)
+        try:
+            if producer.api != NULL and producer.api.export_borrowed != NULL:
+                read_borrowed(producer.api, value, array)
+            else:
+                self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
+        except Refusal:
+            _torch.refuse_unreadable(value)
+            raise
+        array.stream = self.current_stream(producer, array.device)
+        return READ
+
+    cdef int read_core_view(self, object view, Array* array) except -1:
+        cdef int64_t element_strides[MAX_RANK]
+        cdef int axis, outcome = NO_ARRAY
+        # The view itself knows of no stream, and has lost the read-only state of some producers.
+        exporter = view.exporting_obj
+        if exporter is not None:
+            outcome = self.read(exporter, classify(exporter), array)
+        if outcome == NEEDS_STREAM:
+            return outcome
+        try:
+            if outcome == NO_ARRAY:
+                array.memory = UNLOCATED if view.is_device_accessible else HOST
+                array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
+            shape, strides, dtype = <tuple?>view.shape, view.strides, view.dtype
+        except Exception as error:
+            raise failed_export(error) from error
+        if dtype is None:
+            raise Refusal("malformed", "view", "its dtype", None)
+        read_dtype(dtype, &array.element)
+        set_rank(array, len(shape))
+        for axis in range(array.rank):
+            array.shape[axis] = shape[axis]
+            if strides is not None:
+                element_strides[axis] = (<tuple?>strides)[axis]
+        set_element_strides(array, <int64_t*>NULL if strides is None else &element_strides[0])
+        array.address = view.ptr
+        array.readonly = array.readonly or view.readonly
+        return READ
+
+    cdef int read_core_buffer(self, object buffer, Array* array) except -1:
+        cdef int outcome = NO_ARRAY
+        if buffer.is_closed:
+            raise Refusal("closed")
+        cdef uintptr_t address = int(buffer.handle)
+        owner = buffer.owner
+        if owner is not None:
+            outcome = self.read(owner, classify(owner), array)
+        if outcome == NEEDS_STREAM:
+            return outcome
+        # An owner speaks for the buffer if it is the array that the buffer lies in. It may be any object.
+        if outcome == NO_ARRAY or not holds_address(array, address):
+            array.memory, array.device, array.readonly, array.stream = UNLOCATED, NO_DEVICE, False, NO_STREAM
+        array.address, array.element = address, Element(1, 0, BYTE, OPAQUE)
+        array.rank, array.shape[0], array.strides[0] = 1, buffer.size, 1
+        return READ
+
+    cdef int read_dlpack(self, object value, Array* array) except -1:
+        cdef int device = exporting_device(value)
+        if device != NO_DEVICE and self.consumer is None:
+            array.device, array.stream = device, NO_STREAM
+            return NEEDS_STREAM
+        self.owners.append(read_capsule(value, None if device == NO_DEVICE else self.consumer, array))
+        if (array.memory == DEVICE) != (device != NO_DEVICE):
+            raise Refusal("malformed", "DLPack tensor", "its device", "not that of __dlpack_device__")
+        return READ
+
+    cdef int read_protocols(self, object value, Array* array) except -1:
+        """Tries the protocols on the object itself, which may have them where its type does not."""
+        cdef bint has_dlpack = attribute(value, "__dlpack__") is not None
+        cdef bint readonly = False
+        cdef Stream stream = NO_STREAM
+        try:
+            interface = attribute(value, "__cuda_array_interface__")
+        except Refusal:
+            if not has_dlpack:
+                raise
+            interface = None
+        if interface is not None:
+            read_cuda_interface(interface, array)
+            # Without a stream, only DLPack makes us wait for the producer. And only it can name bfloat16.
+            if not has_dlpack or (array.stream != NO_STREAM and array.element.kind != OPAQUE):
+                self.owners.append(interface)
+                return READ
+            readonly, stream = array.readonly, array.stream
+        elif (interface := attribute(value, "__array_interface__")) is not None:
+            self.owners.append(read_host_interface(value, interface, array))
+            return READ
+        if has_dlpack:
+            outcome = self.read_dlpack(value, array)
+            array.readonly, array.stream = array.readonly or readonly, stream
+            return outcome
+        if PyObject_CheckBuffer(value):
+            self.owners.append(read_buffer(value, array))
+            return READ
+        return NO_ARRAY

@@ -1,0 +1,122 @@
+"""Stream objects of any library as driver handles, and what the driver knows about those."""
+
+from cuda_mdspan._native.driver cimport (
+    CAPTURE_IMPLICIT, EVENT_WITHOUT_TIMING, INVALID_HANDLE, LEGACY_STREAM, NO_STREAM, PER_THREAD_STREAM,
+    SUCCESS, Handle, Stream, check, cu, enter_device, gpu_available, leave_device, side_stream)
+
+import numbers
+
+from cuda import core
+from cuda.core.graph import GraphBuilder
+
+from cuda_mdspan._errors import ArgumentError, LaunchError
+from cuda_mdspan._refusals import brief, type_name
+
+cdef type CORE_STREAM = core.Stream
+cdef type BUILDER = GraphBuilder
+
+# Where a library keeps the handle in an attribute, that is cheaper to read than its Python method.
+cdef dict HANDLE_ATTRIBUTES = {"cupy": "ptr", "torch": "cuda_stream"}
+cdef object last_type = None
+cdef object last_attribute = None
+
+
+cdef object handle_of(object stream):
+    global last_type, last_attribute
+    cls = type(stream)
+    if cls is not last_type:
+        last_type, last_attribute = cls, HANDLE_ATTRIBUTES.get((cls.__module__ or "").partition(".")[0])
+    if last_attribute is not None and (handle := getattr(stream, last_attribute, None)) is not None:
+        return handle
+    if isinstance(stream, numbers.Integral):
+        if stream == 0:
+            return 0
+        raise ArgumentError(
+            f"The only integer that names a stream is 0, not {stream}. Wrap a raw handle in "
+            "cuda.core.Stream.from_handle, and give shared memory as kernel[grid, block, stream, shmem_size]."
+        )
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is None:
+        raise ArgumentError(
+            f"A stream must be None, a Graph, or an object with __cuda_stream__, not {type_name(stream)}.")
+    answer = protocol() if callable(protocol) else protocol
+    if not (isinstance(answer, (tuple, list)) and len(answer) == 2 and answer[0] == 0
+            and isinstance(answer[1], numbers.Integral) and 0 <= answer[1] < 2**64):
+        raise ArgumentError(f"__cuda_stream__ must give (0, handle), not {brief(answer)}.")
+    return answer[1]
+
+
+cdef Stream read_stream(object stream) except? 0:
+    """The handle, which is asked for at every launch because a stream can be closed."""
+    cdef Stream handle
+    if stream is None:
+        return NO_STREAM
+    if type(stream) is CORE_STREAM:
+        if stream.is_closed:
+            raise LaunchError("The stream has been closed.")
+        handle = (<tuple>stream.__cuda_stream__())[1]
+    elif type(stream) is BUILDER and (stream.is_closed or not stream.is_building):
+        raise LaunchError("The GraphBuilder is not building. Call begin_building() on an open one first.")
+    else:
+        handle = handle_of(stream)
+    return handle if handle else LEGACY_STREAM
+
+
+cdef bint is_core_stream(object stream) except -1:
+    return isinstance(stream, BUILDER) or isinstance(stream, CORE_STREAM)
+
+
+cdef int stream_device(Stream stream) except -2:
+    """The stream's device, or -1 for a default stream, which every device has."""
+    cdef Handle context = 0, green = 0
+    cdef int device = -1
+    if stream > PER_THREAD_STREAM:
+        check(cu.cuStreamGetCtx(stream, &context, &green), "Finding the stream's context")
+        check(cu.cuCtxGetDevice(&device, context), "Finding the stream's device")
+    return device
+
+
+cdef Capture capture_state(Stream stream) except *:
+    cdef int state = 0
+    cdef int status = cu.cuStreamIsCapturing(stream, &state)
+    if status == CAPTURE_IMPLICIT:
+        return BESIDE_CAPTURE
+    check(status, "Asking whether a stream is capturing")
+    return CAPTURING if state else NOT_CAPTURING
+
+
+cdef unsigned long long capture_id(Stream stream) except? 0:
+    cdef int state = 0
+    cdef unsigned long long identity = 0
+    check(cu.cuStreamGetCaptureInfo(stream, &state, &identity, NULL, NULL, NULL, NULL), "Reading a capture")
+    return identity
+
+
+cdef object consumer_stream(Stream stream, int device, bint ordered):
+    """What to tell `__dlpack__`. To ask for no ordering we name an idle stream, since JAX fails on -1."""
+    cdef bint entered
+    if not gpu_available():
+        return -1
+    entered = enter_device(device)
+    try:
+        if ordered and capture_state(stream) == NOT_CAPTURING:
+            return stream
+    finally:
+        leave_device(entered)
+    return side_stream(device)
+
+
+cdef int record_event(Handle* event, Stream stream) noexcept nogil:
+    """Records a reusable event, creating it, or creating it anew, in the stream's context if need be."""
+    cdef Handle context = 0, green = 0
+    cdef int status = cu.cuEventRecord(event[0], stream) if event[0] else INVALID_HANDLE
+    if status != INVALID_HANDLE:
+        return status
+    if event[0]:
+        cu.cuEventDestroy(event[0])
+        event[0] = 0
+    status = cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxPushCurrent(context)
+    if status == SUCCESS:
+        status = cu.cuEventCreate(event, EVENT_WITHOUT_TIMING)
+        cu.cuCtxPopCurrent(&context)
+    return status or cu.cuEventRecord(event[0], stream)

@@ -1,0 +1,113 @@
+"""A kernel template whose arguments come from each call."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from cuda_mdspan._compile import inference
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.names import demangle, for_display, split_template
+from cuda_mdspan._compile.patterns import Pattern
+from cuda_mdspan._errors import ArgumentError
+from cuda_mdspan._native.function import Function
+from cuda_mdspan._native.instances import Instances
+from cuda_mdspan._traits import Traits
+
+
+class Template:
+    """`given` holds the leading template arguments, with "auto" for each that is open.
+
+    `build` makes the function for a full name, and `symbol_of` finds only its mangled name.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        given: Sequence[str],
+        patterns: Sequence[Pattern],
+        source: str,
+        build: Callable[[str], Function],
+        symbol_of: Callable[[str], str],
+    ) -> None:
+        self._name, self._patterns, self._build, self._symbol_of = name, patterns, build, symbol_of
+        self._given = {position: text for position, text in enumerate(given) if text != "auto"}
+        self._labels = _parameter_names(source, name)
+
+    def instances(self) -> Instances:
+        longest = max(len(pattern.parameters) for pattern in self._patterns)
+        needs_shape = [
+            any(
+                inference.needs_shape(text)
+                for pattern in self._patterns
+                for text in pattern.parameters[at : at + 1]
+            )
+            for at in range(longest)
+        ]
+        return Instances(self._instantiate, needs_shape)
+
+    def _instantiate(self, call: tuple[Traits, ...]) -> Function:
+        name = self._full_name(call, allow_const=True)
+        try:
+            return self._build(name)
+        except Rejected:
+            plain = self._full_name(call, allow_const=False)
+            if plain == name:
+                raise
+        # The kernel cannot work with const elements. Its usual form says best which argument is at fault.
+        return self._build(plain)
+
+    def _full_name(self, call: tuple[Traits, ...], *, allow_const: bool) -> str:
+        fitting = [pattern for pattern in self._patterns if len(pattern.parameters) == len(call)]
+        if not fitting:
+            counts = " or ".join(map(str, sorted({len(pattern.parameters) for pattern in self._patterns})))
+            raise ArgumentError(f"{self._name}() takes {counts} arguments, but {len(call)} were given.")
+        try:
+            known = inference.infer(fitting[-1], call, allow_const=allow_const) | self._given
+        except inference.Conflict as conflict:
+            (first, one), (second, other) = conflict.first, conflict.second
+            raise ArgumentError(
+                f"{self._name}(): {self._label(conflict.position)} is {one} from argument {first} and {other} "
+                f"from argument {second}.\nMake them agree, or give each a template parameter of its own."
+            ) from None
+        required = fitting[0].length
+        if missing := [position for position in range(required) if position not in known]:
+            raise self._cannot_infer(missing)
+        if len(known) <= max(known, default=-1):
+            known = self._defaults(known) | known
+        return self._spell([known[position] for position in range(len(known))])
+
+    def _defaults(self, known: dict[int, str]) -> dict[int, str]:
+        """A default that stands before an inferred argument must be spelled out. The compiler knows it."""
+        gap = next(position for position in range(len(known)) if position not in known)
+        symbol = self._symbol_of(self._spell([known[position] for position in range(gap)]))
+        # Only the name is demangled: the parameter types may hold expressions that are beyond that.
+        names = (demangle(symbol[:end]) for end in range(len(symbol)) if symbol[end - 1 : end + 1] == "Ev")
+        arguments = next(filter(None, (split_template(name)[1] for name in names if name)), None)
+        if arguments is None:
+            raise self._cannot_infer([gap])
+        return {position: for_display(text) for position, text in enumerate(arguments[: max(known)])}
+
+    def _spell(self, arguments: Sequence[str]) -> str:
+        return f"{self._name}<{', '.join(arguments)}>"
+
+    def _label(self, position: int) -> str:
+        return self._labels.get(position, f"template argument {position + 1}")
+
+    def _cannot_infer(self, missing: list[int]) -> ArgumentError:
+        example = [
+            self._given.get(position, self._labels.get(position, "...") if position in missing else "auto")
+            for position in range(max([*missing, *self._given]) + 1)
+        ]
+        return ArgumentError(
+            f"{self._name}(): {' and '.join(map(self._label, missing))} cannot be inferred from these "
+            f"arguments.\nGive {'them' if missing[1:] else 'it'} with the name: "
+            f"get_kernel({self._spell(example)!r})."
+        )
+
+
+def _parameter_names(source: str, kernel: str) -> dict[int, str]:
+    """The names of the template parameters, where the source plainly shows them. They serve only messages."""
+    bare = re.escape(kernel.rpartition("::")[2])
+    found = re.findall(rf"template\s*(<[^;{{}}]*>)[^;{{}}<>]*__global__[^;{{}}]*?\b{bare}\s*\(", source)
+    declarations = split_template(f"_{found[0]}")[1] if len(found) == 1 else None
+    words = (re.findall(r"\w+", text.partition("=")[0]) for text in declarations or ())
+    return {position: names[-1] for position, names in enumerate(words) if len(names) > 1}

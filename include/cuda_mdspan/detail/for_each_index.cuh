@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cuda_mdspan/detail/view.cuh>
+
+namespace cuda_mdspan {
+namespace detail {
+
+using count_t = unsigned long long;
+
+CUDA_MDSPAN_INLINE unsigned thread_in_block() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+CUDA_MDSPAN_INLINE unsigned threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
+CUDA_MDSPAN_INLINE count_t block_in_grid() {
+  return blockIdx.x + count_t{gridDim.x} * (blockIdx.y + gridDim.y * blockIdx.z);
+}
+CUDA_MDSPAN_INLINE count_t blocks_in_grid() { return count_t{gridDim.x} * (gridDim.y * gridDim.z); }
+CUDA_MDSPAN_INLINE count_t thread_in_grid() {
+  return block_in_grid() * threads_in_block() + thread_in_block();
+}
+CUDA_MDSPAN_INLINE count_t threads_in_grid() { return blocks_in_grid() * threads_in_block(); }
+
+// Visits the positions first, first + step, ... below count, as one digit for each axis, the fastest first.
+// The step is split into digits once, so that moving on takes additions and no division.
+// Digit is unsigned, and has room for twice the count.
+template <class Digit, int Rank>
+struct odometer {
+  Digit digits[Rank], steps[Rank], extents[Rank];
+  Digit left; // how many positions are still to come, this one included
+
+  template <class Extent>
+  CUDA_MDSPAN_INLINE odometer(const Extent (&sizes)[Rank], count_t count, count_t first, count_t step) {
+    Digit place = first < count ? first : 0, stride = step < count ? step : count;
+    left = first < count ? (static_cast<Digit>(count) - place - 1) / stride + 1 : 0;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      extents[r] = static_cast<Digit>(sizes[r]);
+      digits[r] = r + 1 < Rank ? place % extents[r] : place;
+      steps[r] = r + 1 < Rank ? stride % extents[r] : stride;
+      place /= extents[r];
+      stride /= extents[r];
+    }
+  }
+
+  CUDA_MDSPAN_INLINE void advance() {
+    bool carry = false;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      digits[r] += steps[r] + carry;
+      carry = r + 1 < Rank && digits[r] >= extents[r];
+      digits[r] -= carry ? extents[r] : 0;
+    }
+    --left;
+  }
+};
+
+template <class Digit, class Extents, class F, cuda::std::size_t... Axes>
+CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, count_t count, F& f,
+                                      cuda::std::index_sequence<Axes...>) {
+  using index = typename Extents::index_type;
+  constexpr int rank = sizeof...(Axes);
+  const index sizes[]{extents.extent(rank - 1 - Axes)...};
+  for (odometer<Digit, rank> at(sizes, count, thread_in_grid(), threads_in_grid()); at.left; at.advance()) {
+    f(static_cast<index>(at.digits[rank - 1 - Axes])...);
+  }
+}
+
+template <class Extents>
+CUDA_MDSPAN_INLINE count_t count_indices(const Extents& extents) {
+  count_t count = 1;
+#pragma unroll
+  for (int r = 0; r < static_cast<int>(Extents::rank()); ++r) {
+    count *= extents.extent(r);
+  }
+  return count;
+}
+
+inline constexpr count_t int_max = 0x7fffffff;
+
+} // namespace detail
+
+/// Calls f(i, j, ...) once for each index, shared out over the whole grid. Every thread must call it.
+///
+/// Neighbouring threads get neighbouring indices along the last axis.
+template <class Extents, class F>
+CUDA_MDSPAN_INLINE void for_each_index(const Extents& extents, F f) {
+  const detail::count_t count = detail::count_indices(extents);
+  if (detail::thread_in_grid() >= count) {
+    return;
+  }
+  if constexpr (Extents::rank() == 0) {
+    f();
+  } else if (count <= detail::int_max) {
+    detail::visit_indices<unsigned>(extents, count, f, cuda::std::make_index_sequence<Extents::rank()>{});
+  } else {
+    detail::visit_indices<detail::count_t>(extents, count, f,
+                                           cuda::std::make_index_sequence<Extents::rank()>{});
+  }
+}
+
+} // namespace cuda_mdspan

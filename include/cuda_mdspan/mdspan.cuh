@@ -1,0 +1,14 @@
+// What a kernel needs beside <cuda/std/mdspan>: a layout for any strides, and loops over any layout.
+//
+//   view, c_view, f_view    mdspans of dynamic extents
+//   subview                 slices of a view
+//   for_each_index          a loop over all indices, shared out over the grid
+//   transform               an elementwise operation at memory speed
+//   transform_reduce        a reduction at memory speed
+#pragma once
+
+#include <cuda_mdspan/detail/view.cuh>
+#include <cuda_mdspan/detail/subview.cuh>
+#include <cuda_mdspan/detail/for_each_index.cuh>
+#include <cuda_mdspan/detail/transform.cuh>
+#include <cuda_mdspan/detail/transform_reduce.cuh>

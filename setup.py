@@ -1,0 +1,36 @@
+"""Builds the Cython launch path. Everything else is declared in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+extensions = [
+    Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        language="c++",
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
+        libraries=["dl"],
+    )
+    for source in sorted(Path("cuda_mdspan/_native").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "boundscheck": False,
+            "cdivision": True,
+            "wraparound": False,
+        },
+    ),
+    options={"build_ext": {"parallel": len(os.sched_getaffinity(0))}},
+)
