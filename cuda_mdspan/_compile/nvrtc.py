@@ -11,7 +11,6 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from cuda.core import Program, ProgramOptions
 from cuda.core.utils import make_program_cache_key
@@ -20,7 +19,7 @@ from cuda_mdspan._compile import diagnostics, elf
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.headers import system_folders
 from cuda_mdspan._compile.includes import Stamps, stamp_includes
-from cuda_mdspan._compile.precompiled import Shelf, leading_includes
+from cuda_mdspan._compile.precompiled import Precompiled, Shelf, leading_includes
 from cuda_mdspan._compile.reflection import PROBE_FILE
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._errors import CompileError
@@ -115,47 +114,41 @@ class Unit:
             except diagnostics.Rejected as error:
                 if error.in_source and not re.search(r"error while|cuda-mdspan-", str(error)):
                     raise
-        return self._run(), None
+        return self._run(self._code, self._names), None
 
     def _compile_in(self, folder: str) -> tuple[Compiled, Stamps | None]:
-        # NVRTC's own cache could answer without writing the trace.
-        extra: dict[str, Any] = {"fdevice_time_trace": f"{folder}/trace", "no_cache": True}
         key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
-        header = _workshop.shelf.get(key) if self._precompiles else None
+        header = None
         if self._precompiles:
-            extra |= {"use_pch": header.path} if header else {"create_pch": f"{folder}/pch"}
+            header = _workshop.shelf.get(key) or self._precompile(key, folder)
         started = time.time_ns()
-        compiled = self._run(**extra)
-        included = _read_trace(f"{folder}/trace.json")
-        stamps = stamp_includes(included, self._user_folders, system_folders(), started)
+        compiled, included = self._trace(self._code, self._names, folder, use_pch=header and header.path)
         if header:
             if len(included & header.stamps.keys()) > len(header.stamps) // 2:
                 _workshop.shelf.discard(key)  # NVRTC read the headers anew, so it must have turned this down.
-            again = [path for path, stamp in header.stamps.items() if stamp is not None]
-            inherited = stamp_includes(again, self._user_folders, system_folders(), started)
-            stamps = None if stamps is None or inherited is None else stamps | inherited
-        elif self._precompiles and stamps is not None and os.path.exists(f"{folder}/pch"):
-            self._shelve(key, f"{folder}/pch", included, stamps)
-        return compiled, stamps
+            included |= {path for path, stamp in header.stamps.items() if stamp is not None}
+        return compiled, stamp_includes(included, self._user_folders, system_folders(), started)
 
-    def _shelve(self, key: str, path: str, included: set[str], stamps: Stamps) -> None:
-        """Keeps a precompiled header, unless a file of the user's may have stood in for a system one."""
-        roots = tuple(os.path.join(folder, "") for folder in system_folders())
-        system = [name for name in included if name.startswith(roots)]
-        for own in included.difference(system):
-            names = (os.path.relpath(own, folder or ".") for folder in self._user_folders)
-            if any(
-                os.path.exists(root + name) for name in names if not name.startswith("..") for root in roots
-            ):
-                return
-        absent: Stamps = {name: None for name, stamp in stamps.items() if stamp is None}
-        _workshop.shelf.add(key, path, absent | {name: stamps[name] for name in system})
+    def _precompile(self, key: str, folder: str) -> Precompiled | None:
+        """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
+        started = time.time_ns()
+        _, included = self._trace(self._prefix, [], folder, create_pch=f"{folder}/pch")
+        stamps = stamp_includes(included, self._user_folders, system_folders(), started)
+        roots = tuple(os.path.join(root, "") for root in system_folders())
+        if stamps is None or not all(path.startswith(roots) for path in included):
+            return None
+        return _workshop.shelf.add(key, f"{folder}/pch", stamps)
 
-    def _run(self, **extra: object) -> Compiled:
+    def _trace(self, code: str, names: list[str], folder: str, **extra: object) -> tuple[Compiled, set[str]]:
+        # NVRTC's own cache could answer without writing the trace.
+        compiled = self._run(code, names, fdevice_time_trace=f"{folder}/trace", no_cache=True, **extra)
+        return compiled, _read_trace(f"{folder}/trace.json")
+
+    def _run(self, code: str, names: list[str], **extra: object) -> Compiled:
         log = io.StringIO()
         with _explained(self._source.name):
-            program = Program(self._code, "c++", ProgramOptions(**self._options | extra))
-            result = program.compile("cubin", name_expressions=self._names, logs=log)
+            program = Program(code, "c++", ProgramOptions(**self._options | extra))
+            result = program.compile("cubin", name_expressions=names, logs=log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
         return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue()))
 

@@ -61,10 +61,11 @@ class Shelf:
             nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
         return None
 
-    def add(self, key: str, path: str, stamps: Stamps) -> None:
+    def add(self, key: str, path: str, stamps: Stamps) -> Precompiled:
         if len(self._headers) == _MOST_HEADERS:
             self.discard(next(iter(self._headers)))
         self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), stamps)
+        return self._headers[key]
 
     def discard(self, key: str) -> None:
         if header := self._headers.pop(key, None):
