@@ -1,0 +1,98 @@
+"""What an object file tells of its kernels and variables. Each of them has a section to itself."""
+
+import os
+import struct
+from collections import defaultdict
+from typing import NamedTuple
+
+from cuda_mdspan._compile import elf
+
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+_RELOCATION = struct.Struct("<Q2Iq")
+_SYMBOL_TABLE, _RELOCATIONS, _THREAD_LOCAL = 2, 4, 6
+
+# The marks of `__global__` and `__constant__` in detail/cpu/keywords.cuh.
+_KERNEL_ALIGNMENT, _CONSTANT_ALIGNMENT = 256, 512
+_NOP_BYTES = {"x86_64": 1, "aarch64": 4}
+_OURS = "cuda_mdspan_"
+
+
+class _Symbol(NamedTuple):
+    name: str
+    type: int
+    section: int  #: 0 if the file does not define it
+    value: int
+    size: int
+
+
+class ObjectFile:
+    def __init__(self, code: bytes) -> None:
+        (table,) = struct.unpack_from("<Q", code, 0x28)
+        sections = elf.sections(code)
+        self._section_names = [section.name for section in sections]
+        self._alignments: list[int] = []
+        self._symbols: list[_Symbol] = []
+        self._uses: dict[int, set[int]] = defaultdict(set)  # the symbols that each section refers to
+        for number, section in enumerate(sections):
+            *_, subject, alignment, _ = _SECTION.unpack_from(code, table + number * _SECTION.size)
+            self._alignments.append(alignment)
+            contents = code[section.offset : section.offset + section.size]
+            if section.type == _SYMBOL_TABLE:
+                for name, info, _, home, value, size in _SYMBOL.iter_unpack(contents):
+                    start = sections[section.link].offset + name
+                    text = code[start : code.index(0, start)].decode(errors="surrogateescape")
+                    self._symbols.append(_Symbol(text, info & 15, home * (home < len(sections)), value, size))
+            elif section.type == _RELOCATIONS and not sections[subject].name.startswith(".debug"):
+                self._uses[subject] |= {symbol for _, _, symbol, _ in _RELOCATION.iter_unpack(contents)}
+        # A name with a dot is a part or a copy that the optimiser made.
+        self._defined = {each.name: each for each in self._symbols if each.section and "." not in each.name}
+
+    def kernels(self) -> list[str]:
+        return [
+            name
+            for name, symbol in self._defined.items()
+            if symbol.type == elf.FUNCTION and self._alignments[symbol.section] == _KERNEL_ALIGNMENT
+        ]
+
+    def variables(self) -> dict[str, bool]:
+        """Each variable, and whether kernels can only read it."""
+        return {
+            name: self._alignments[symbol.section] == _CONSTANT_ALIGNMENT
+            or self._section_names[symbol.section].startswith((".rodata", ".data.rel.ro"))
+            for name, symbol in self._defined.items()
+            if symbol.type == elf.OBJECT and name != "warpSize"
+        }
+
+    def pointee(self, pointer: str) -> str:
+        """The symbol whose address the variable `pointer` starts with."""
+        (used,) = (self._symbols[number] for number in self._uses[self._defined[pointer].section])
+        if used.name and not used.name.startswith("."):
+            return used.name
+        return next(name for name, symbol in self._defined.items() if name and symbol.section == used.section)
+
+    def dynamic_shared_arrays(self) -> list[str]:
+        return [
+            symbol.name
+            for symbol in self._symbols
+            if symbol.type == _THREAD_LOCAL and not symbol.section and not symbol.name.startswith(_OURS)
+        ]
+
+    def static_shared_bytes(self, kernel: str) -> int:
+        """The size of the `__shared__` variables of a kernel and of all that it may call."""
+        reached, pending = set(), [self._defined[kernel].section]
+        while pending:
+            if (section := pending.pop()) not in reached:
+                reached.add(section)
+                pending += (self._symbols[number].section for number in self._uses[section])
+        return sum(
+            symbol.size
+            for name, symbol in self._defined.items()
+            # _ZGV names the flag that says whether a variable's constructor has run.
+            if symbol.type == _THREAD_LOCAL and symbol.section in reached and not name.startswith("_ZGV")
+        )
+
+    def launch_bound(self, kernel: str) -> int | None:
+        """The first argument of its `__launch_bounds__`, which became padding before the kernel."""
+        nop_bytes = _NOP_BYTES.get(os.uname().machine)
+        return (nop_bytes and self._defined[kernel].value // nop_bytes) or None

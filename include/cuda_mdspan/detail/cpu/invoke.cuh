@@ -1,0 +1,34 @@
+// Calls a kernel with the bytes that were packed for it.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include <cuda_mdspan/detail/cpu/runtime.h>
+
+namespace cuda_mdspan::detail::cpu {
+
+// The packed bytes need not have their type's alignment.
+template <class T>
+struct aligned_copy {
+  alignas(T) unsigned char bytes[sizeof(T)];
+  [[gnu::always_inline]] explicit aligned_copy(const void* from) { __builtin_memcpy(bytes, from, sizeof(T)); }
+  [[gnu::always_inline]] T& get() { return *reinterpret_cast<T*>(bytes); }
+};
+
+template <class Positions, class... Parameters>
+struct call;
+template <std::size_t... At, class... Parameters>
+struct call<std::index_sequence<At...>, Parameters...> {
+  static void invoke(void (*kernel)(), [[maybe_unused]] void* const* arguments) {
+    reinterpret_cast<void (*)(Parameters...)>(kernel)(
+        static_cast<Parameters&&>(aligned_copy<std::remove_reference_t<Parameters>>(arguments[At]).get())...);
+  }
+};
+
+template <class... Parameters>
+constexpr invoker invoker_for(void (*)(Parameters...)) {
+  return call<std::index_sequence_for<Parameters...>, Parameters...>::invoke;
+}
+
+} // namespace cuda_mdspan::detail::cpu

@@ -1,0 +1,75 @@
+// CUDA's keywords and built-in variables, for a host compiler.
+#pragma once
+
+#define CUDA_MDSPAN_CPU 1
+
+// Kernels and constants are marked by alignments that nothing else has. Unlike a section or a visibility,
+// an alignment holds for templates and for static names. cuda_mdspan/_cpu/objects.py looks for them.
+#define __global__ __attribute__((used, aligned(256)))
+#define __constant__ __attribute__((used, aligned(512)))
+#define __host__
+#define __device__
+#define __managed__
+#define __grid_constant__
+// One thread of the host runs one block at a time.
+#define __shared__ thread_local
+
+#define __forceinline__ inline
+// It must be empty, since the C++ library writes __attribute__((__noinline__)).
+#define __noinline__
+#define __inline_hint__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __maxnreg__(count)
+#ifdef __clang__
+#define __launch_bounds__(...)
+#else
+// The bound becomes that many unreached instructions before the kernel, where it can be read off.
+#define CUDA_MDSPAN_PAD(count, ...) __attribute__((patchable_function_entry((count), (count))))
+#define __launch_bounds__(...) CUDA_MDSPAN_PAD(__VA_ARGS__, )
+#define __builtin_assume(condition) ((void)0)
+#endif
+#define __cluster_dims__(...) _Pragma("GCC error \"The CPU target cannot run clusters.\"")
+
+// What the runtime's headers expect of crt/host_defines.h, which its wheel lacks.
+#define __HOST_DEFINES_H__
+#define __builtin_align__(bytes) __align__(bytes)
+#define __device_builtin__
+#define __cudart_builtin__
+#define CUDARTAPI
+#define CUDARTAPI_CDECL
+
+// Thrust's default would bring in CUB.
+#ifndef THRUST_DEVICE_SYSTEM
+#define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CPP
+#endif
+
+#define __assert_fail cuda_mdspan_assert_fail
+
+// NVRTC has what these declare built in.
+#include <assert.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <new>
+#include <vector_functions.h>
+#include <vector_types.h>
+
+#include <cuda_mdspan/detail/cpu/runtime.h>
+
+// CUDA's functions are global, and reach their helpers through this reserved name.
+namespace __cpu = cuda_mdspan::detail::cpu;
+
+#pragma GCC visibility push(default)
+extern __thread const uint3 threadIdx asm("cuda_mdspan_thread_index");
+extern __thread const uint3 blockIdx asm("cuda_mdspan_block_index");
+extern __thread const dim3 blockDim asm("cuda_mdspan_block_size");
+extern __thread const dim3 gridDim asm("cuda_mdspan_grid_size");
+#pragma GCC visibility pop
+inline constexpr int warpSize = 32;
+
+// The linker makes every `extern __shared__` array a name for this. No GPU gives a block more.
+extern "C" {
+alignas(1024) __thread char cuda_mdspan_dynamic_shared[227 << 10];
+}

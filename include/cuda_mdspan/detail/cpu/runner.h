@@ -1,0 +1,147 @@
+// The runner: the library that takes a launch through its blocks, and records how a kernel failed.
+// cuda_mdspan/_cpu/runner.py compiles it once, and calls it.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <ctime>
+#include <new>
+#include <unwind.h>
+
+#include <cuda_mdspan/detail/cpu/scheduler.h>
+#include <cuda_mdspan/detail/cpu/signals.h>
+
+namespace cuda_mdspan::detail::cpu {
+
+// cuda_mdspan/_cpu/faults.py reads this.
+struct report {
+  static constexpr unsigned max_rank = 32, max_depth = 32;
+  failure kind;
+  unsigned rank, depth;
+  dims block, thread;
+  const char* text;
+  long long found[max_rank], extents[max_rank];
+  std::uintptr_t calls[max_depth];
+};
+
+// What one launch at a time needs. It is kept for the next, since fresh stacks are costly.
+struct workspace : scheduler {
+  report* outcome;
+  char signal_stack[128 << 10];
+};
+
+inline report& current_report() { return *static_cast<workspace*>(scheduler::running)->outcome; }
+
+inline _Unwind_Reason_Code note_call(_Unwind_Context* frame, void*) {
+  report& record = current_report();
+  int is_exact = 0;
+  const std::uintptr_t address = _Unwind_GetIPInfo(frame, &is_exact);
+  record.calls[record.depth++] = address - !is_exact; // A return address may belong to the next line.
+  return record.depth == report::max_depth ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+inline void on_signal(int signal, siginfo_t* info, void*) {
+  if (!scheduler::running || info->si_code <= 0) {
+    return signal_guard::pass_on(signal, *info);
+  }
+  if (signal != SIGSEGV && signal != SIGBUS) {
+    cuda_mdspan_fail(signal == SIGFPE ? failure::division : failure::trap);
+  }
+  // An address that no process can have comes as null, with SI_KERNEL.
+  const long long address = reinterpret_cast<std::intptr_t>(info->si_addr), near_null = 1 << 20;
+  if (info->si_code != SI_KERNEL && -near_null < address && address < near_null) {
+    cuda_mdspan_fail(failure::null_access);
+  }
+  cuda_mdspan_fail(scheduler::running->is_stack_overflow(info->si_addr) ? failure::stack_overflow
+                                                                        : failure::bad_access);
+}
+
+inline long long milliseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000ll + now.tv_nsec / 1000000;
+}
+
+// How -fsanitize=bounds describes a subscript.
+struct subscript {
+  struct type {
+    unsigned short kind, signedness_and_width;
+    char name[1];
+  };
+  const char* file;
+  unsigned line, column;
+  const type *array, *index;
+};
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+workspace* cuda_mdspan_new_workspace() { return new (std::nothrow) workspace; }
+
+// Runs blocks for a moment, and returns whether some are left. Between calls Python can see Ctrl-C.
+bool cuda_mdspan_run(workspace* space, launch* work, report* outcome) {
+  if (!space || !space->can_start()) {
+    outcome->kind = failure::no_memory;
+    return false;
+  }
+  const signal_guard guard(on_signal, space->signal_stack, sizeof space->signal_stack);
+  const dims grid = cuda_mdspan_grid_size = work->grid;
+  const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
+  const long long deadline = milliseconds() + 50;
+  cuda_mdspan_block_size = work->block;
+  space->outcome = outcome;
+  space->configure(*work);
+  scheduler::running = space;
+  do {
+    const unsigned long long number = work->next_block++, row = number / grid.x;
+    cuda_mdspan_block_index = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
+    space->run_block();
+  } while (outcome->kind == failure::none && work->next_block != blocks && milliseconds() < deadline);
+  scheduler::running = nullptr;
+  std::fflush(stdout);
+  return outcome->kind == failure::none && work->next_block != blocks;
+}
+
+tally cuda_mdspan_barrier(int site, int line, int vote) noexcept {
+  return scheduler::running->barrier(site, line, vote);
+}
+
+unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, unsigned long long value,
+                                    unsigned argument) noexcept {
+  return scheduler::running->meet(operation, mask, value, argument);
+}
+
+void cuda_mdspan_fail(failure kind, unsigned rank, const long long* found,
+                      const long long* extents) noexcept {
+  // The backtrace of a ruined stack may fault too, and the first failure is the one to tell.
+  if (report& record = current_report(); record.kind == failure::none) {
+    record.kind = kind;
+    record.rank = rank < report::max_rank ? rank : report::max_rank;
+    record.block = cuda_mdspan_block_index, record.thread = cuda_mdspan_thread_index;
+    for (unsigned r = 0; r != record.rank; ++r) {
+      record.found[r] = found[r], record.extents[r] = extents ? extents[r] : 0;
+    }
+    _Unwind_Backtrace(note_call, nullptr);
+  }
+  scheduler::running->abandon();
+}
+
+void cuda_mdspan_assert_fail(const char* condition, const char*, unsigned, const char*) {
+  current_report().text = condition;
+  cuda_mdspan_fail(failure::assertion);
+}
+
+void __ubsan_handle_divrem_overflow_abort(void*, void*, void*) { cuda_mdspan_fail(failure::division); }
+
+void __ubsan_handle_out_of_bounds_abort(const subscript* where, long long index) {
+  const unsigned info = where->index->signedness_and_width, bits = 1u << (info >> 1);
+  if (info & 1 && bits < 64) {
+    index = static_cast<long long>(static_cast<unsigned long long>(index) << (64 - bits)) >> (64 - bits);
+  }
+  current_report().text = where->array->name;
+  cuda_mdspan_fail(failure::bad_subscript, 1, &index);
+}
+}
+#pragma GCC visibility pop
+
+} // namespace cuda_mdspan::detail::cpu

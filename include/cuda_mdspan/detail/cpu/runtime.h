@@ -1,0 +1,51 @@
+// What a compiled kernel needs from the runner, which is one library that all modules share.
+#pragma once
+
+namespace cuda_mdspan::detail::cpu {
+
+// cuda_mdspan/_cpu/faults.py repeats these, and words them.
+enum class failure : unsigned {
+  none,
+  bad_index,
+  mismatched_extents,
+  bad_subscript,
+  assertion,
+  trap,
+  division,
+  null_access,
+  bad_access,
+  stack_overflow,
+  other_barrier,
+  stuck_in_warp,
+  not_in_mask,
+  no_memory,
+};
+
+enum class warp_operation : unsigned {
+  shuffle, // gives the value of the lane `argument`
+  ballot,  // gives the lanes whose value is not zero
+  match,   // gives the lanes whose value equals the caller's
+  active,  // gives the lanes that reach the same place, which `argument` identifies
+};
+
+struct tally {
+  int threads, in_favour;
+};
+
+// Calls `kernel` with the values that `arguments` points to.
+using invoker = void (*)(void (*kernel)(), void* const* arguments);
+
+#pragma GCC visibility push(default)
+extern "C" {
+// Waits for every thread of the block that has not exited. `site` tells one barrier from another.
+tally cuda_mdspan_barrier(int site, int line, int vote) noexcept;
+// Waits for every lane in `mask` that has not exited.
+unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, unsigned long long value,
+                                    unsigned argument) noexcept;
+// Ends the launch.
+[[noreturn]] void cuda_mdspan_fail(failure kind, unsigned rank = 0, const long long* found = nullptr,
+                                   const long long* extents = nullptr) noexcept;
+}
+#pragma GCC visibility pop
+
+} // namespace cuda_mdspan::detail::cpu
