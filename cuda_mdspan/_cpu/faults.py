@@ -23,6 +23,7 @@ class Failure(enum.IntEnum):
     STUCK_IN_WARP = enum.auto()
     NOT_IN_MASK = enum.auto()
     NO_MEMORY = enum.auto()
+    SHARED_OVERRUN = enum.auto()
 
 
 class Report(ctypes.Structure):
@@ -59,6 +60,11 @@ _WORDING = {
 def explain(kernel: str, report: Report, line: str) -> LaunchError:
     kind, block, thread = Failure(report.kind), tuple(report.block), tuple(report.thread)
     found, extents = report.found[: report.rank], report.extents[: report.rank]
+    if kind is Failure.SHARED_OVERRUN:
+        return LaunchError(
+            f"{kernel}(): block {block} wrote past its {found[0]} bytes of dynamic shared memory. "
+            "Give the launch a larger shmem_size."
+        )
     if kind not in _WORDING:
         mismatch = kind is Failure.MISMATCHED_EXTENTS
         return bounds_error(kernel, block, thread, found, extents, mismatch=mismatch, line=line)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from cuda_mdspan._compile import elf
+from cuda_mdspan._limits import MAX_THREADS
 
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -24,6 +25,14 @@ class _Symbol(NamedTuple):
     section: int  #: 0 if the file does not define it
     value: int
     size: int
+
+
+class Resources(NamedTuple):
+    """What a kernel needs, with all that it may call."""
+
+    static_shared_bytes: int
+    uses_dynamic_shared: bool
+    max_threads: int
 
 
 class ObjectFile:
@@ -72,27 +81,28 @@ class ObjectFile:
         return next(name for name, symbol in self._defined.items() if name and symbol.section == used.section)
 
     def dynamic_shared_arrays(self) -> list[str]:
-        return [
-            symbol.name
-            for symbol in self._symbols
-            if symbol.type == _THREAD_LOCAL and not symbol.section and not symbol.name.startswith(_OURS)
-        ]
+        return [symbol.name for symbol in self._symbols if _is_dynamic_shared(symbol)]
 
-    def static_shared_bytes(self, kernel: str) -> int:
-        """The size of the `__shared__` variables of a kernel and of all that it may call."""
-        reached, pending = set(), [self._defined[kernel].section]
+    def describe(self, kernel: str) -> Resources:
+        used: set[int] = set()
+        pending = [self._defined[kernel].section]
         while pending:
-            if (section := pending.pop()) not in reached:
-                reached.add(section)
-                pending += (self._symbols[number].section for number in self._uses[section])
-        return sum(
+            fresh = self._uses[pending.pop()] - used
+            used |= fresh
+            pending += (self._symbols[number].section for number in fresh)
+        sections = {self._symbols[number].section for number in used}
+        static_shared = sum(
             symbol.size
             for name, symbol in self._defined.items()
             # _ZGV names the flag that says whether a variable's constructor has run.
-            if symbol.type == _THREAD_LOCAL and symbol.section in reached and not name.startswith("_ZGV")
+            if symbol.type == _THREAD_LOCAL and symbol.section in sections and not name.startswith("_ZGV")
         )
-
-    def launch_bound(self, kernel: str) -> int | None:
-        """The first argument of its `__launch_bounds__`, which became padding before the kernel."""
+        # __launch_bounds__ became padding before the kernel.
         nop_bytes = _NOP_BYTES.get(os.uname().machine)
-        return (nop_bytes and self._defined[kernel].value // nop_bytes) or None
+        bound = self._defined[kernel].value // nop_bytes if nop_bytes else 0
+        uses_dynamic_shared = any(_is_dynamic_shared(self._symbols[number]) for number in used)
+        return Resources(static_shared, uses_dynamic_shared, min(bound or MAX_THREADS, MAX_THREADS))
+
+
+def _is_dynamic_shared(symbol: _Symbol) -> bool:
+    return symbol.type == _THREAD_LOCAL and not symbol.section and not symbol.name.startswith(_OURS)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+from typing import NamedTuple
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -20,13 +21,23 @@ _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fcf-protection=
 _ORDER = "CUDA_MDSPAN_THREAD_ORDER"
 
 
+class Entry(NamedTuple):
+    """The addresses of the functions that the runner calls for one kernel."""
+
+    invoke: int
+    kernel: int
+    find_dynamic_shared: int | None
+
+
 class _Launch(ctypes.Structure):
     """`launch` in detail/cpu/scheduler.h."""
 
     _fields_ = (
+        ("arguments", ctypes.c_void_p),
         ("invoke", ctypes.c_void_p),
         ("kernel", ctypes.c_void_p),
-        ("arguments", ctypes.c_void_p),
+        ("find_dynamic_shared", ctypes.c_void_p),
+        ("dynamic_shared_bytes", ctypes.c_size_t),
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),
         ("next_block", ctypes.c_ulonglong),
@@ -54,9 +65,9 @@ class Runner:
         self._run.restype = ctypes.c_bool
         self._idle_workspaces: list[int] = []
 
-    def run(self, invoker: int, kernel: int, arguments: int, shape: Shape) -> Report | None:
+    def run(self, entry: Entry, arguments: int, shape: Shape) -> Report | None:
         """Runs a launch without the GIL, and returns the report of its failure, if any."""
-        launch = _Launch(invoker, kernel, arguments, shape.grid, shape.block, 0, _is_reversed())
+        launch = _Launch(arguments, *entry, shape.shared, shape.grid, shape.block, 0, _is_reversed())
         report = Report()
         try:
             workspace = self._idle_workspaces.pop()

@@ -69,7 +69,9 @@ extern __thread const dim3 gridDim asm("cuda_mdspan_grid_size");
 #pragma GCC visibility pop
 inline constexpr int warpSize = 32;
 
-// The linker makes every `extern __shared__` array a name for this. No GPU gives a block more.
+// The linker makes every `extern __shared__` array a name for this. It has room for the most that a GPU
+// gives a block, and for the margin that the runner watches.
 extern "C" {
-alignas(1024) __thread char cuda_mdspan_dynamic_shared[227 << 10];
+alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
+char* cuda_mdspan_find_dynamic_shared() { return cuda_mdspan_dynamic_shared; }
 }

@@ -169,6 +169,10 @@ inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y)
 }
 inline int __mul24(int x, int y) { return 1ll * (int(unsigned(x) << 8) >> 8) * (int(unsigned(y) << 8) >> 8); }
 inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
+inline int __hadd(int x, int y) { return (0ll + x + y) >> 1; }
+inline int __rhadd(int x, int y) { return (1ll + x + y) >> 1; }
+inline unsigned __uhadd(unsigned x, unsigned y) { return (0ull + x + y) >> 1; }
+inline unsigned __urhadd(unsigned x, unsigned y) { return (1ull + x + y) >> 1; }
 inline unsigned __sad(int x, int y, unsigned sum) { return sum + unsigned(max(x, y)) - unsigned(min(x, y)); }
 inline unsigned __usad(unsigned x, unsigned y, unsigned sum) { return sum + max(x, y) - min(x, y); }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <ctime>
 #include <new>
 #include <unwind.h>
@@ -62,6 +63,23 @@ inline long long milliseconds() {
   return now.tv_sec * 1000ll + now.tv_nsec / 1000000;
 }
 
+// A block finds its dynamic shared memory full of NaNs, and must leave those past its end as they are.
+inline void run_block(workspace& space, const launch& work) {
+  if (!work.find_dynamic_shared) {
+    return space.run_block();
+  }
+  constexpr std::size_t margin = 1024;
+  constexpr char filling = char(0xff);
+  char *const start = work.find_dynamic_shared(), *const end = start + work.dynamic_shared_bytes;
+  std::memset(start, filling, work.dynamic_shared_bytes + margin);
+  space.run_block();
+  const bool is_intact = *end == filling && std::memcmp(end, end + 1, margin - 1) == 0;
+  if (report& record = *space.outcome; !is_intact && record.kind == failure::none) {
+    record.kind = failure::shared_overrun, record.block = cuda_mdspan_block_index;
+    record.rank = 1, record.found[0] = work.dynamic_shared_bytes;
+  }
+}
+
 // How -fsanitize=bounds describes a subscript.
 struct subscript {
   struct type {
@@ -95,7 +113,7 @@ bool cuda_mdspan_run(workspace* space, launch* work, report* outcome) {
   do {
     const unsigned long long number = work->next_block++, row = number / grid.x;
     cuda_mdspan_block_index = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
-    space->run_block();
+    run_block(*space, *work);
   } while (outcome->kind == failure::none && work->next_block != blocks && milliseconds() < deadline);
   scheduler::running = nullptr;
   std::fflush(stdout);

@@ -19,6 +19,7 @@ enum class failure : unsigned {
   stuck_in_warp,
   not_in_mask,
   no_memory,
+  shared_overrun,
 };
 
 enum class warp_operation : unsigned {

@@ -22,9 +22,11 @@ __thread dims cuda_mdspan_block_size, cuda_mdspan_grid_size;
 
 // cuda_mdspan/_cpu/runner.py fills this in.
 struct launch {
+  void* const* arguments;
   invoker invoke;
   void (*kernel)();
-  void* const* arguments;
+  char* (*find_dynamic_shared)(); // null if the kernel uses none
+  std::size_t dynamic_shared_bytes;
   dims grid, block;
   unsigned long long next_block;
   bool reversed;
