@@ -19,7 +19,7 @@ class Kind(enum.IntEnum):
     FP8_E4M3 = 10
     FP8_E5M2 = 12
     RECORD = 100  #: A struct, a vector type or a structured dtype.
-    BYTE = 101  #: Plain `char` and the bytes of a Buffer, which match either 8-bit integer.
+    BYTE = 101  #: Plain `char`, a Buffer's bytes or an address, which match an integer of either sign.
     OPAQUE = 102  #: `void`, or data of a type that no kernel can name.
 
 
@@ -42,7 +42,7 @@ class Element(NamedTuple):
         if self.kind is Kind.RECORD:
             return f"{self.lanes} x {self.lane}" if self.lanes else f"{self.size}-byte records"
         if self.kind is Kind.BYTE:
-            return "int8 or uint8"
+            return f"int{8 * self.size} or uint{8 * self.size}"
         if self.kind is Kind.OPAQUE:
             return f"{self.size}-byte items of an unsupported type"
         return _DTYPE_NAMES.get(self, f"{self.kind.name.lower()}{8 * self.size}")
@@ -136,7 +136,7 @@ def to_dtype(element: Element) -> np.dtype[Any]:
     if element.lanes:
         return np.dtype((to_dtype(element.lane), (element.lanes,)))
     if element.kind is Kind.BYTE:
-        return np.dtype(np.int8)
+        return np.dtype(np.int8 if element.size == 1 else np.uintp)
     try:
         return np.dtype(str(element))
     except TypeError:  # NumPy knows bfloat16 and the fp8 types only when ml_dtypes is installed.

@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cuda_mdspan._elements import Element, Kind, cxx_name
 from cuda_mdspan._errors import ArgumentError
 from cuda_mdspan._signature import MAX_RANK, Form, Layout, Parameter, Signature
@@ -35,7 +37,7 @@ _UNREADABLE = {
     "malformed": ("has a malformed {0}: {1} is {2}", _PRODUCER_FAULT),
     "version": ("exports version {1} of {0}, which is not supported", "Convert it to another array type."),
     "masked": ("is masked, and a kernel cannot see the mask", "Pass its data and its mask as two arrays."),
-    "byte order": ("has a foreign byte order ({0})", "Convert it with astype(dtype.newbyteorder('='))."),
+    "byte order": ("has a foreign byte order ({0})", "Convert it to the native byte order."),
     "objects": ("holds Python objects", "Convert it to a numeric dtype."),
     "too many axes": (f"has {{0}} axes, and the limit is {MAX_RANK}", "Reshape it."),
     "foreign device": ("is on DLPack device type {0}, which is no CUDA device or host", "Move it first."),
@@ -69,7 +71,7 @@ _UNREADABLE = {
 # An argument that does not suit its parameter: what the parameter needs, what came, and the way out.
 _TO_VIEW = "Declare it {view} to take any strides, or pass {copy}."
 _TO_CONST = "Declare its elements const {element_type} if the kernel only reads them, or pass a copy."
-_WIDER = "Declare a wider index type, such as int64_t."
+_TO_HOLD = "Pass a value within it, or declare a type that holds this one."
 _UNSUITED = {
     "not an array": ("{takes}", "is not one", "{as_array}"),
     "element": ("{element} elements", "holds {held}", "{convert}"),
@@ -96,10 +98,10 @@ _UNSUITED = {
     ),
     "partial stride": (
         "strides that are whole {size}-byte elements",
-        "has another along axis {0}",
+        "steps by part of one along axis {0}",
         "Pass a contiguous copy.",
     ),
-    "index range": ("{0} of at most {index_max}, the limit of {index_type}", "exceeds that", _WIDER),
+    "index range": ("{0} of at most {index_max}, the limit of {index_type}", "exceeds that", "{wider}"),
     "alignment": (
         "an address aligned to {alignment} bytes",
         "starts at {0:#x}",
@@ -107,8 +109,8 @@ _UNSUITED = {
     ),
     "not managed": ("managed memory", "is not in it", "Declare a plain mdspan, or allocate managed memory."),
     "not a value": ("{takes}", "is not one", "{as_value}"),
-    "range": ("a value from {0} to {1}", "is outside that range", "Declare a wider type."),
-    "overflow": ("a value within the range of {lane}", "would overflow it", "Declare a wider type."),
+    "range": ("a value from {0} to {1}", "is outside that range", _TO_HOLD),
+    "overflow": ("a value within the range of {lane}", "would overflow it", _TO_HOLD),
     "size": ("{takes}", "has {0} bytes", "{as_value}"),
     "length": ("{takes}", "has {0} items", "{as_value}"),
 }
@@ -172,9 +174,16 @@ def _describe(value: object, array: ArrayInfo | None) -> str:
         )
     if value is None:
         return "None"
-    if isinstance(value, (int, float, complex, str, tuple, list)) or getattr(value, "shape", None) == ():
+    if isinstance(value, (int, float, complex, str, tuple, list)) or _shape(value) == ():
         return f"{type_name(value)} ({brief(value)})"
     return type_name(value)
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    try:
+        return tuple(value.shape)
+    except Exception:  # A nested tensor, for one, has the attribute and no shape.
+        return None
 
 
 def _held(value: object, array: ArrayInfo) -> str:
@@ -213,7 +222,15 @@ class _Words:
         element = self.element_type if self.element.kind is not Kind.OPAQUE else cxx_name(self.array.element)
         folded = bool(self.lanes) and self.array.element.size != self.size
         rank = self.mapping.rank if self.mapping else len(self.array.shape) - folded
-        return f"cuda_mdspan::view<{'' if self.parameter.writable else 'const '}{element or 'T'}, {rank}>"
+        # Only a const view takes a broadcast array.
+        writable = self.parameter.writable and self.array.strides[self.facts[0]] != 0
+        return f"cuda_mdspan::view<{'' if writable else 'const '}{element or 'T'}, {rank}>"
+
+    @property
+    def wider(self) -> str:
+        if self.index_max >= 2**63 - 1:
+            return "No memory holds such an array: check its shape and strides."
+        return "Declare a wider index type, such as int64_t."
 
     @property
     def stride_fault(self) -> str:
@@ -235,6 +252,8 @@ class _Words:
         if self.element.kind is Kind.RECORD and not self.lanes:
             return f"Pass an array with a structured dtype of {self.size} bytes."
         other = cxx_name(self.array.element)
+        if other and not self.parameter.writable:
+            other = f"const {other}"
         return f"Convert the array to {self.lane}" + (f", or declare its elements {other}." if other else ".")
 
     @property
@@ -262,16 +281,22 @@ class _Words:
             return "Make an array of it first, with cupy.asarray or numpy.asarray."
         if hasattr(self.value, "toarray"):
             return "It is sparse: pass x.toarray(), or its indices and data as arrays."
-        if isinstance(self.value, int):
-            return "An address has no shape: pass the array itself, not its pointer."
+        if isinstance(self.value, (int, float, complex, np.generic)):
+            if self.mapping is None:
+                return "Check the order of the arguments. To pass a number, declare it by value."
+            if isinstance(self.value, int):
+                return "Check the order of the arguments. An address has no shape: pass the array itself."
+            return "Check the order of the arguments. A number is no array, even for rank 0."
         return "Pass a CuPy, torch, JAX or NumPy array, or any object with an array interface or DLPack."
 
     @property
     def as_value(self) -> str:
+        if self.lanes:
+            return f"Pass a tuple with one {self.lane} value for each field of {self.element_type}."
         if self.element.kind is Kind.RECORD:
             return f"Pass a value that mirrors {self.element_type}, padding included."
-        if getattr(self.value, "shape", None) is not None and not hasattr(self.value, "__round__"):
+        if _shape(self.value) is not None and not isinstance(self.value, np.generic):
             return "Check the order of the arguments. For the number in a one-element array, pass x.item()."
-        if isinstance(self.value, float) or getattr(self.value, "shape", None) == ():
+        if isinstance(self.value, (float, complex, np.generic)):
             return "Convert it yourself, or declare a type that holds it."
         return "Check the order of the arguments."

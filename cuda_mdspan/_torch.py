@@ -1,4 +1,4 @@
-"""What torch's DLPack export leaves out: lazy signs, and in old versions the current stream."""
+"""What torch's DLPack export leaves out: lazy signs, missing storage, and in old versions the current stream."""
 
 import ctypes
 import sys
@@ -26,6 +26,12 @@ def refuse_unreadable(tensor: Any) -> None:
         raise Refusal("negated")
     if "sparse" in str(tensor.layout):
         raise Refusal("sparse", tensor.layout)
+
+
+def refuse_without_storage(tensor: Any, address: int) -> None:
+    """Refuses a view of freed storage, or a wrapper subclass. Its address is its offset from null."""
+    if tensor.numel() and address == tensor.storage_offset() * tensor.element_size():
+        raise Refusal("null")
 
 
 def current_stream(device: int) -> int:

@@ -33,7 +33,6 @@ _VECTOR_LANES = {
     "char": "signed char",
     "longlong": "long long",
     "ulonglong": "unsigned long long",
-    "dim": "unsigned int",
 }
 _SYMBOL = re.compile(r"_ZN.*?11cuda_mdspan6detail7reflectL?(7numbers|5names)ILi(\d+)ELi(n?\d+)E")
 _HEAD = struct.Struct("<6q")
@@ -147,8 +146,10 @@ def to_element(name: str, size: int) -> Element:
         return CXX_NUMBERS[name]
     if size == 0:
         return Element(Kind.OPAQUE, 1)
-    if name.endswith("*") or "(*)" in name:
+    if name.endswith("*") or ("(*)" in name and name.endswith((")", "]", "noexcept"))):
         return Element(Kind.BYTE, size)
+    if name == "dim3":
+        name = "uint3"
     if (vector := re.fullmatch(r"(\w+?)([1-4])(?:_16a|_32a)?", name)) and vector[1] in _VECTOR_LANES:
         element = CXX_NUMBERS[_VECTOR_LANES[vector[1]]].times(int(vector[2]))
     elif (row := re.fullmatch(r"(.+) \[(\d{1,4})\]", name)) and row[1] in CXX_NUMBERS:
@@ -184,7 +185,8 @@ def _read_mdspan(subject: str, names: list[str], body: bytes) -> tuple[str, Mapp
     if layout not in _LAYOUTS or not handle.size:
         raise CompileError(
             f"{subject} is an mdspan with the layout {layout}, which cannot be filled from an array. "
-            "Declare layout_right, layout_left, layout_stride or a cuda_mdspan::view, and convert in the kernel."
+            "Declare layout_right, layout_left, layout_stride or a cuda_mdspan::view, "
+            "and convert in the kernel."
         )
     if len(axes) > MAX_RANK:
         raise CompileError(f"{subject} is an mdspan of rank {len(axes)}, and the limit is {MAX_RANK}.")

@@ -16,6 +16,10 @@ cdef enum:
     READ_ONLY = 1
     IS_COPIED = 2
 
+# The table's exports, for a producer that may report a failure and set no exception.
+ctypedef int (*BorrowedExport)(object, DLTensor*) except? -1
+ctypedef int (*ManagedExport)(object, DLManagedTensorVersioned**) except? -1
+
 
 cdef class Export:
     """Owns an exported tensor, and so keeps its memory alive."""
@@ -88,6 +92,8 @@ cdef ExchangeAPI* find_exchange_api(object cls) except? NULL:
         return NULL
     cdef ExchangeAPI* api = <ExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
     while api != NULL and api.major > 1:
+        if api.previous != NULL and api.previous.major >= api.major:
+            return NULL
         api = api.previous
     if api == NULL or api.major != 1 or api.export_managed == NULL or api.current_stream == NULL:
         return NULL
@@ -98,7 +104,8 @@ cdef int read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
     """The cheapest export. It carries no flags, so it suits only types that are never read-only."""
     cdef DLTensor tensor
     try:
-        api.export_borrowed(value, &tensor)
+        if (<BorrowedExport>api.export_borrowed)(value, &tensor) != 0:
+            raise BufferError("the producer gave no reason")
     except Exception as error:
         raise failed_export(error) from error
     return read_tensor(&tensor, array)
@@ -107,13 +114,16 @@ cdef int read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
 cdef object read_managed(ExchangeAPI* api, object value, Array* array):
     """Reads through the exchange API, and returns the owner of the export."""
     cdef Export export = Export.__new__(Export)
+    cdef DLManagedTensorVersioned* managed = NULL
     try:
-        api.export_managed(value, &export.versioned)
+        if (<ManagedExport>api.export_managed)(value, &managed) != 0:
+            raise BufferError("the producer gave no reason")
     except Exception as error:
         raise failed_export(error) from error
-    if export.versioned == NULL:
+    export.versioned = managed
+    if managed == NULL:
         raise Refusal("malformed", "DLPack export", "the tensor", "null")
-    read_versioned(export.versioned, array)
+    read_versioned(managed, array)
     return export
 
 
@@ -125,12 +135,12 @@ cdef int exporting_device(object value) except -2:
         raise failed_export(error) from error
     try:
         kind, device = map(operator.index, answer)
-    except (TypeError, ValueError):
+    except Exception:
         raise Refusal("malformed", "__dlpack_device__", "its result", brief(answer)) from None
     if kind in (DL_CPU, DL_PINNED):
         return NO_DEVICE
     if kind not in (DL_CUDA, DL_MANAGED):
-        raise Refusal("foreign device", kind)
+        raise Refusal("foreign device", brief(kind))
     if not 0 <= device < 2**15:
         raise Refusal("malformed", "__dlpack_device__", "its result", brief(answer))
     return device

@@ -53,7 +53,7 @@ cdef object integer(object value, object lowest, object highest):
     """`value` as an int, or None if it is no integer in that range."""
     try:
         value = operator.index(value)
-    except TypeError:
+    except Exception:
         return None
     return value if lowest <= value <= highest else None
 
@@ -101,7 +101,7 @@ cdef int read_layout(str protocol, object interface, Array* array) except -1:
         raise malformed(protocol, interface, "version")
     # NumPy asks its consumers to accept later versions. A later CUDA interface could change who waits.
     if version > 3 and protocol is CUDA:
-        raise Refusal("version", protocol, version)
+        raise Refusal("version", protocol, brief(version))
     if interface.get("mask") is not None:
         raise Refusal("masked")
     read_dtype(parse_dtype(protocol, interface), &array.element)
@@ -154,7 +154,7 @@ cdef object read_host_interface(object value, object interface, Array* array):
     except (TypeError, ValueError, BufferError):
         raise malformed(NUMPY, interface, "data") from None
     read_numpy(owner, &memory)
-    offset = integer(interface.get("offset") or 0, 0, memory.shape[0])
+    offset = 0 if interface.get("offset") is None else integer(interface["offset"], 0, memory.shape[0])
     if offset is None:
         raise malformed(NUMPY, interface, "offset")
     if count_elements(array, array.rank) != 0:

@@ -20,6 +20,7 @@ from cuda_mdspan._core_values import core_bytes
 from cuda_mdspan._refusals import Refusal
 
 cdef object CTYPES_DATA = ctypes.Array.__base__
+cdef frozenset CTYPES_NUMBERS = frozenset("?bBhHiIlLqQfdP")
 cdef object LONG_FLOATS = (numpy.longdouble, numpy.clongdouble)
 
 
@@ -44,7 +45,7 @@ cdef int scalar_element(object value, Category category, Element* element) excep
         element.kind, element.size = COMPLEX, 16
     elif category == NUMPY_SCALAR and value.itemsize:
         read_dtype(value.dtype, element)
-    elif category == CTYPES_SCALAR and value._type_ in "?bBhHiIlLqQfdP":
+    elif category == CTYPES_SCALAR and value._type_ in CTYPES_NUMBERS:
         read_dtype(numpy.dtype(value._type_), element)
     return 0
 
@@ -127,7 +128,7 @@ cdef int pack_number(Element element, object value, Category category, char* out
     cdef int kind = FLOAT if element.kind == COMPLEX else element.kind
     cdef double real, imaginary = 0
     scalar_element(value, category, &own)
-    if category == CTYPES_SCALAR:
+    if category == CTYPES_SCALAR and own.kind != OPAQUE:
         value = 0 if value.value is None else value.value
     if is_integer(own.kind):
         if category == NUMPY_SCALAR:
@@ -179,6 +180,8 @@ cdef int pack_raw(uint32_t size, object value, Category category, char* out) exc
             raise Refusal("not a value")
         return copy_bytes(value.tobytes(), size, out)
     if isinstance(value, CTYPES_DATA):
+        if isinstance(value, ctypes.BigEndianStructure):
+            raise Refusal("byte order", "big-endian")
         return copy_bytes(bytes(value), size, out)
     scalar_element(value, category, &own)
     if own.kind == INT and (size == 8 or size == 4 or size == 2 or size == 1):
@@ -193,19 +196,29 @@ cdef int pack_raw(uint32_t size, object value, Category category, char* out) exc
     return copy_bytes(data, size, out)
 
 
+cdef object as_record(object structure):
+    try:
+        return numpy.frombuffer(bytes(structure), numpy.dtype(type(structure)))[0]
+    except (TypeError, ValueError, NotImplementedError):  # NumPy has no bit fields and no pointers.
+        raise Refusal("not a value") from None
+
+
 cdef int pack_vector(Element element, object value, Category category, char* out) except -1:
+    """A vector type's fields are known, so it takes numbers and never raw bytes."""
     cdef Element own
     if category == SEQUENCE or isinstance(value, ctypes.Array):
         return pack_lanes(element, value, out)
     if category == NUMPY and value.ndim == 1 and not value.dtype.names:
         return pack_lanes(element, value, out)
+    if isinstance(value, ctypes.Structure):
+        value, category = as_record(value), NUMPY_SCALAR
+    elif category == NUMPY and value.dtype.names and value.size == 1:
+        value, category = value.flat[0], NUMPY_SCALAR
     scalar_element(value, category, &own)
     if own.kind == COMPLEX and element.lanes == 2 and element.lane_kind == FLOAT:
         return pack_number(Element(element.size, 0, COMPLEX, OPAQUE), value, category, out)
     if own.kind == RECORD and own.lanes:
         return pack_lanes(element, numpy.frombuffer(value.tobytes(), value.dtype[0].base), out)
-    if own.kind == RECORD or isinstance(value, ctypes.Structure):
-        return pack_raw(element.size, value, category, out)
     raise Refusal("not a value")
 
 
