@@ -50,7 +50,7 @@ cdef Category categorize(object cls) except *:
         (int, PYTHON_INT),
         (float, PYTHON_FLOAT),
         (complex, PYTHON_COMPLEX),
-        (ctypes._SimpleCData, CTYPES_SCALAR),
+        ((ctypes._SimpleCData, ctypes._Pointer), CTYPES_SCALAR),
         ((tuple, list), SEQUENCE),
         (library_class("numpy.ma", "MaskedArray"), MASKED),
         (numpy.ndarray, NUMPY),
@@ -189,6 +189,8 @@ cdef class Reader:
         except Refusal:
             _torch.refuse_unreadable(value)
             raise
+        if array.address >> 32 == 0 and array.address != 0:
+            _torch.refuse_without_storage(value, array.address)
         array.stream = self.current_stream(producer, array.device)
         return READ
 
