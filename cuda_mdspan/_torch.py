@@ -1,4 +1,4 @@
-"""What torch's DLPack export leaves out: lazy signs, missing storage, and in old versions the current stream."""
+"""What torch's DLPack export leaves out: lazy signs, missing storage, and in old versions the stream."""
 
 import ctypes
 import sys
