@@ -105,7 +105,7 @@ def to_signature(kernel: str, answers: list[Answer]) -> Signature:
 
 
 def to_variable(name: str, answers: list[Answer]) -> Variable:
-    is_const, *extents = split_template(for_display(answers[1].names[0]))[1] or ()
+    is_const, *extents = split_template(for_display(answers[1].names[0]))[1] or []
     item = to_parameter(f"The variable {name}", answers[0])
     return Variable(item, tuple(map(int, extents)), is_const == "true")
 
@@ -160,7 +160,7 @@ def to_element(name: str, size: int) -> Element:
 
 
 def _read_span(shown: str, sample: bytes) -> tuple[str, Mapping]:
-    element, extent = split_template(shown)[1] or ()
+    element, extent = split_template(shown)[1] or []
     element = for_display(element)
     if extent == "dynamic_extent":
         count_at = 8 * struct.unpack("<2Q", sample).index(_SPAN_MARK)
@@ -176,7 +176,7 @@ def _read_mdspan(subject: str, names: list[str], body: bytes) -> tuple[str, Mapp
     """Returns the type's name, its mapping, its accessor's alignment, and whether it needs managed memory."""
     if not names:
         raise CompileError(f"{subject} is an mdspan whose type has a name too long to read.")
-    element, index_type, layout, accessor = split_template(names[0])[1] or ()
+    element, index_type, layout, accessor = split_template(names[0])[1] or []
     accessor = re.sub(r"cuda::__(\w+_accessor<)", r"cuda::\1", for_display(accessor))
     words = struct.unpack(f"<{len(body) // 8}q", body)
     handle, origin = Field(*words[0:2]), Field(*words[2:4])
