@@ -27,6 +27,10 @@ def test_strides_count_elements_and_the_byte_offset_is_added(make):
     assert arrives(make((2, 3), (-1, 7), byte_offset=8)) == (4104, (2, 3), (-1, 7))
 
 
+def test_a_negative_stride_that_was_divided_as_unsigned_is_restored():
+    assert arrives(Producer((2, 3), (3, 2**62 - 1))) == (4096, (2, 3), (3, -1))
+
+
 @every_route
 def test_null_strides_mean_c_order(make):
     assert arrives(make((2, 3), None)) == (4096, (2, 3), (3, 1))

@@ -40,6 +40,9 @@ ACCESSORS = {
     "restrict": "cuda::restrict_accessor<cuda::std::default_accessor<const float>>",
     "aligned": "cuda::std::aligned_accessor<const float, 4>",
 }
+if Path(find_headers("cccl"), "cuda/__mdspan/host_device_accessor.h").exists():
+    for space in ("device", "managed"):
+        ACCESSORS[space] = f"cuda::{space}_accessor<cuda::std::default_accessor<const float>>"
 
 
 class Case(NamedTuple):

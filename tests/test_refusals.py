@@ -248,3 +248,32 @@ def test_what_the_rules_allow_is_taken_in_place(declared, value):
 @pytest.mark.parametrize("declared", ["float*", "void*", "Pair*"])
 def test_any_pointer_takes_a_buffer(declared):
     assert as_address(pack(declared, buffer())) == 4096
+
+
+@pytest.fixture
+def on_cpu():
+    return module("__global__ void two(float*, float*) {}", "cpu")
+
+
+def test_the_cpu_target_refuses_a_device_array(on_cpu):
+    with pytest.raises(cm.ArgumentError, match=r"argument 2 .* is a device array.*\nPass a host array"):
+        on_cpu.get_kernel("two")[1, 1](MATRIX, Described((1,)))
+
+
+def test_an_input_of_another_graph_is_refused(on_cpu):
+    first, second = cm.Graph(), cm.Graph()
+    with pytest.raises(cm.ArgumentError, match=r"argument 2.* belongs to a Graph.*\nPass its value"):
+        on_cpu.get_kernel("two")[1, 1, second](MATRIX, first.input(MATRIX))
+
+
+def test_an_array_input_keeps_its_shape(on_cpu):
+    graph = cm.Graph()
+    x = graph.input(MATRIX)
+    on_cpu.get_kernel("two")[1, 1, graph](x, None)
+    with pytest.raises(cm.ArgumentError, match=r"shape \(6,\).* cannot replace .*\n.*record another graph"):
+        x.set(MATRIX[0])
+
+
+def test_device_code_cannot_keep_the_address_of_a_host_array():
+    with pytest.raises(cm.ArgumentError, match=r"cannot keep its address.\nPass a device array"):
+        module("__device__ float* kept;").set_global("kept", MATRIX)
