@@ -124,7 +124,7 @@ def _unknown(size: int) -> Parameter:
 
 def _reflect(name: str, parameters: str, preamble: str) -> Signature:
     includes = "".join(
-        f"#include <{header}>\n" for pattern, header in _HEADERS.items() if re.search(pattern, parameters)
+        f"#include <{header}>\n" for pattern, header in _HEADERS.items() if re.search(pattern, parameters + preamble)
     )
     text = f'{includes}#line 1 "preamble"\n{preamble}\n#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
     target = GpuTarget(Source(text, "The parameter list"), read_options(None), False)

@@ -86,7 +86,6 @@ __host__ __device__ constexpr Offset checked_offset(const Mapping& mapping, Offs
 
 } // namespace cuda_mdspan::detail
 
-#pragma push_macro("_CCCL_ASSERT")
 #undef _CCCL_ASSERT
 #define _CCCL_ASSERT(condition, message) ((void)0)
 #include <cuda/std/__mdspan/concepts.h>
@@ -111,4 +110,11 @@ __host__ __device__ constexpr Offset checked_offset(const Mapping& mapping, Offs
 #undef _CCCL_ASSERT
 #define _CCCL_ASSERT(condition, message) ((void)0)
 #include <cuda/std/mdspan>
-#pragma pop_macro("_CCCL_ASSERT")
+
+// The rest of CCCL keeps its assertions. NVRTC 13.0 has no push_macro to restore them with.
+#undef _CCCL_ASSERT
+#ifdef __CUDA_ARCH__
+#define _CCCL_ASSERT(condition, message) _CCCL_ASSERT_DEVICE(condition, message)
+#else
+#define _CCCL_ASSERT(condition, message) _CCCL_ASSERT_HOST(condition, message)
+#endif

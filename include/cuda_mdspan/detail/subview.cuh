@@ -51,8 +51,7 @@ __host__ __device__ constexpr auto subview(const Array& x, Slices... slices) {
   long long offset = 0;
   bool is_empty = false;
   [[maybe_unused]] cuda::std::size_t from = 0, to = 0;
-  [[maybe_unused]] const auto cut = [&](const auto& slice, bool drops) {
-    const detail::stretch part = detail::to_stretch(slice, x.extent(from));
+  [[maybe_unused]] const auto cut = [&](const detail::stretch& part, bool drops) {
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
     detail::check_slice(x.extents(), from, part.first, part.end, part.count == 0 || part.step > 0);
 #endif
@@ -66,7 +65,7 @@ __host__ __device__ constexpr auto subview(const Array& x, Slices... slices) {
       }
     }
   };
-  (cut(slices, detail::drops_axis<Slices>), ...);
+  (cut(detail::to_stretch(slices, x.extent(from)), detail::drops_axis<Slices>), ...);
 
   return cuda::std::mdspan<typename Array::element_type, extents, layout_signed_stride, accessor>(
       x.accessor().offset(x.data_handle(), is_empty ? 0 : detail::origin_of(x) + offset),
