@@ -1,0 +1,175 @@
+"""<cuda_mdspan/mdspan.cuh> against NumPy, over shapes, strides, grids and blocks."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import HEADER, module, to_numpy
+
+SOURCE = (
+    "#include <cuda_fp16.h>\n"
+    + HEADER
+    + """
+namespace cs = cuda::std;
+template <size_t N> __global__ void visit(view<int, N> count, view<long long, N, int> place) {
+  for_each_index(count.extents(), [&](auto... i) {
+    atomicAdd(&count(i...), 1);
+    long long digits = 0;
+    ((digits = 1000 * digits + i), ...);
+    place(i...) = digits;
+  });
+}
+template <class Out, class A, class B, size_t N>
+__global__ void combine(view<Out, N> out, view<const A, N> a, view<const B, N> b) {
+  transform(out, [](A x, B y) { return Out(2 * float(x) - float(y)); }, a, b);
+}
+template <class T, class In, size_t N> __global__ void total(view<T, 0> out, view<const In, N> x) {
+  transform_reduce(out, [](T a, T b) { return a + b; }, 0, [](In v) { return T(v); }, x);
+}
+__global__ void farthest(view<double, 0> out, view<const float, 2> x, view<const short, 2> y) {
+  transform_reduce(out, [](double a, double b) { return a > b ? a : b; }, -1e300,
+                   [](float a, short b) { return a - b; }, x, y);
+}
+__global__ void other_layouts(f_view<float3, 2, int> out, c_view<const float, 2, unsigned short> x,
+                              cs::mdspan<int, cs::extents<int, 40, 30>, cs::layout_stride> ones) {
+  transform(out, [](float v) { return float3{v, 2 * v, 3 * v}; }, x);
+  transform(ones, [] { return 1; });
+}
+__global__ void negate(view<signed char, 2> out, view<const signed char, 2> x) {
+  transform(out, [](signed char v) { return -v; }, x);
+}
+__global__ void cut(view<const int, 3> x, view<int, 2> out, c_view<int, 1> tail) {
+  auto part = subview(x, cs::pair{1, 3}, 2, cs::strided_slice<int, int, int>{1, 5, 2});
+  for_each_index(part.extents(), [&](auto i, auto j) { out(i, j) = part(i, j); });
+  view<int, 1> converted = tail;
+  subview(converted, cs::full_extent)(0) = subview(x, 3, 0, 1)();
+  tail(1) = subview(x, cs::pair{4, 4}, 0, cs::full_extent).size();
+}
+"""
+)
+
+GEOMETRIES = st.tuples(
+    st.sampled_from([1, 3, (2, 2), (1, 2, 3), 40]), st.sampled_from([1, 7, 32, (5, 3, 2), (16, 16), 300])
+)
+# Long enough for several tiles with ragged edges, and for batches of wide accesses.
+EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 150], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
+
+
+@st.composite
+def layouts(draw, rank, count):
+    """A shape, and `count` ways to lay it out. They are often alike, as real arrays are."""
+    shape = tuple(draw(st.sampled_from(EXTENTS[rank])) for _ in range(rank))
+    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, 2])] * rank)
+    one = st.tuples(st.permutations(range(rank)), steps, st.sampled_from([0, 0, 1]), st.integers(0, 3))
+    first = draw(one)
+    return shape, [first, *(draw(st.just(first) | one) for _ in range(count - 1))]
+
+
+def lay_out(xp, shape, layout, dtype, seed=0):
+    """Small random integers in that layout, and the whole allocation around them."""
+    order, steps, margin, offset = layout
+    stored = [shape[axis] * abs(steps[axis]) + 2 * margin for axis in order]
+    memory = xp.asarray(
+        np.random.default_rng(seed).integers(0, 30, int(np.prod(stored)) + offset).astype(dtype)
+    )
+    array = memory[offset:].reshape(stored).transpose(np.argsort(order).tolist())
+    inner = array[(*(slice(margin, extent - margin) for extent in array.shape), ...)]
+    return inner[(*(slice(None, None, step) for step in steps), ...)], memory
+
+
+@pytest.fixture(scope="module")
+def get(target):
+    return module(SOURCE, target).get_kernel
+
+
+@pytest.mark.parametrize("rank", [0, 1, 3])
+@settings(max_examples=25)
+@given(data=st.data(), geometry=GEOMETRIES)
+def test_for_each_index_visits_each_index_once(get, xp, rank, data, geometry):
+    shape, _ = data.draw(layouts(rank, 1))
+    count, place = xp.zeros(shape, np.int32), xp.zeros(shape, np.int64)
+    get("visit")[geometry](count, place)
+    assert (to_numpy(count) == 1).all()
+    expected = sum(index * 1000 ** (rank - 1 - axis) for axis, index in enumerate(np.indices(shape)))
+    np.testing.assert_array_equal(to_numpy(place), expected)
+
+
+@pytest.mark.parametrize(
+    ("rank", "dtypes"),
+    [(0, "f4 f4 f4"), (1, "f4 u1 f2"), (2, "f2 f2 f2"), (2, "f8 i2 f4"), (3, "f4 f4 f4"), (4, "i4 f8 f4")],
+)
+@settings(max_examples=40)
+@given(data=st.data(), geometry=GEOMETRIES, in_place=st.booleans())
+def test_transform_equals_numpy_and_writes_nothing_else(get, xp, rank, dtypes, data, geometry, in_place):
+    shape, ways = data.draw(layouts(rank, 3))
+    dtypes = dtypes.split()
+
+    def arrays(library):
+        (out, memory), (a, _), (b, _) = (lay_out(library, shape, ways[k], dtypes[k], k) for k in range(3))
+        return memory, out, out if in_place and dtypes[0] == dtypes[1] else a, b
+
+    memory, *args = arrays(xp)
+    get("combine")[geometry](*args)
+    expected, out, a, b = arrays(np)
+    out[...] = 2 * a.astype(np.float32) - b
+    np.testing.assert_array_equal(to_numpy(memory), expected)
+
+
+def test_transform_takes_broadcast_inputs(get, xp):
+    row, column = np.arange(70, dtype=np.float32), np.arange(50, dtype=np.float32)[:, None, None]
+    out = xp.zeros((50, 2, 70), np.float32)
+    get("combine").grid_stride(out.size)(
+        out, *(xp.broadcast_to(xp.asarray(x), out.shape) for x in (row, column))
+    )
+    np.testing.assert_array_equal(to_numpy(out), np.broadcast_to(2 * row - column, out.shape))
+
+
+def test_transform_takes_the_standard_layouts_and_any_element(get, xp):
+    x = np.arange(1200, dtype=np.float32).reshape(40, 30)
+    out, ones = xp.zeros((30, 40, 3), np.float32).transpose(1, 0, 2), xp.zeros((40, 60), np.int32)
+    get("other_layouts")[3, 64](out, xp.asarray(x), ones[:, ::2])
+    np.testing.assert_array_equal(to_numpy(out), x[..., None] * [1, 2, 3])
+    np.testing.assert_array_equal(to_numpy(ones), np.tile([1, 0], (40, 30)))
+
+
+@pytest.mark.parametrize(("rank", "dtypes"), [(0, "f4 f4"), (1, "i8 u1"), (3, "f4 f2"), (4, "f8 f8")])
+@settings(max_examples=30)
+@given(data=st.data(), geometry=GEOMETRIES)
+def test_transform_reduce_adds_to_what_was_there(get, xp, rank, dtypes, data, geometry):
+    shape, (way,) = data.draw(layouts(rank, 1))
+    out, (x, _) = xp.full((), 5, dtypes.split()[0]), lay_out(xp, shape, way, dtypes.split()[1])
+    get("total")[geometry](out, x)
+    assert to_numpy(out) == 5 + to_numpy(x).sum(dtype=np.float64)
+
+
+@settings(max_examples=30)
+@given(laid=layouts(2, 2), geometry=GEOMETRIES)
+def test_transform_reduce_takes_several_inputs_and_any_operation(get, xp, laid, geometry):
+    shape, ways = laid
+    (x, _), (y, _) = lay_out(xp, shape, ways[0], "f4", 1), lay_out(xp, shape, ways[1], "i2", 2)
+    out = xp.full((), -np.inf)
+    get("farthest")[geometry](out, x, y)
+    assert to_numpy(out) == (to_numpy(x) - to_numpy(y)).max()
+
+
+def test_subview_slices_as_numpy_does(get, xp):
+    x = np.arange(4 * 5 * 6, dtype=np.int32).reshape(6, 5, 4)
+    out, tail = xp.zeros((2, 3), np.int32), xp.ones(2, np.int32)
+    get("cut")[1, 1](xp.asarray(x).T[::-1], out, tail)
+    np.testing.assert_array_equal(to_numpy(out), x.T[::-1][1:3, 2, 1:6:2])
+    assert to_numpy(tail).tolist() == [x.T[::-1][3, 0, 1], 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "cut", [lambda x: x, lambda x: x.T, lambda x: x[::-1]], ids=["dense", "tiled", "strided"]
+)
+def test_the_algorithms_reach_beyond_32_bits(cupy, cut):
+    side = 46_400
+    x = cupy.zeros((side, side), np.int8)
+    x[-1, :3], x[5, -1] = cupy.array([1, 2, 3]), 4
+    out, total = cupy.ones_like(x), cupy.zeros((), np.int64)
+    module(SOURCE).get_kernel("negate").grid_stride(x.size)(cut(out), x)
+    module(SOURCE).get_kernel("total").grid_stride(x.size)(total, out[:, 1:])
+    assert (cut(out)[-1, :4].tolist(), cut(out)[5, -1]) == ([-1, -2, -3, 0], -4)
+    assert total == -10 - out[:, 0].sum()
