@@ -1,5 +1,6 @@
 """Finds the code behind a kernel's name: in the module's first image, in another, or as a template."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -12,6 +13,7 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.names import source_name, split_template
 from cuda_mdspan._compile.source import Source
+from cuda_mdspan._compiler import Compiler, kernel_questions
 from cuda_mdspan._errors import CompileError, CompileWarning
 from cuda_mdspan._native.function import Function
 from cuda_mdspan._native.instances import Instances
@@ -25,49 +27,45 @@ class Catalog:
 
     def __init__(self, target: Target, source: Source, names: Sequence[str], lock: threading.RLock) -> None:
         self._target, self._source, self._lock = target, source, lock
+        self._compiler = Compiler(target, source, names)
         self._warned: set[str] = set()
         self._functions: dict[str, Function] = {}
         self._images: dict[str, Image] = {}  # by kernel symbol
         self._answers: dict[str, tuple[Compiled, list[reflection.Answer]]] = {}
-        self.variables = Variables(target)
-        try:
-            compiled = target.compile(names, headers=_headers_for(names))
-        except Rejected as error:
-            if error.in_source or not names:
-                raise CompileError(str(error)) from None
-            raise CompileError(
-                f"Not all of the name_expressions {list(names)} name a kernel in {source.name}. "
-                "A template needs all its arguments there."
-            ) from None
-        self._add_image(compiled, names)
+        self.variables = Variables(self._compiler)
+        first = self._compiler.first
+        self._add_image(first, list(first.symbols), inference.headers_for(names))
+        self._note_answers(first, self._compiler.asked)
         plain = {symbol: name for symbol in self._images if (name := source_name(symbol))}
         self._plain = Counter(plain.values())
+        self._listed = {name: first.symbols[name] for name in names}
         # The first image's kernels by name. One compile answers for them all.
         self._resident = {name: symbol for symbol, name in plain.items() if self._plain[name] == 1}
-        self._resident |= compiled.symbols
+        self._resident |= self._listed
 
     def find(self, name: str) -> Function | Instances:
         if self._plain[name] > 1:
-            raise CompileError(f"{name} is overloaded, so its name does not say which is meant. Rename one.")
-        if name in self._resident or name in self._functions:
-            return self._function(name)
+            raise _overloaded(name)
         head, given = split_template(name)
-        given = given or []
+        is_known = name in self._resident or name in self._functions or name in self._compiler.asked
         try:
-            found = patterns.find_patterns(head, given, lambda questions: self._ask_patterns(name, questions))
-        except Rejected:
-            found = []
-        if found and ("auto" in given or inference.open_positions(found[-1]) or found[0].length > len(given)):
-            return Template(
-                head, given, found, self._source.text, self._function, self._symbol_of
-            ).instances()
-        try:
-            return self._function(name)
+            found = None if is_known else self._template(name, head, given or [])
+            return found.instances() if found else self._function(name)
         except Rejected as error:
             raise CompileError(str(error)) from None
 
-    def _ask_patterns(self, name: str, questions: str) -> bytes:
-        return self._target.compile((), questions, [patterns.HEADER, *_headers_for([name])]).code
+    def _template(self, name: str, head: str, given: list[str]) -> Template | None:
+        """The template that `name` stands for, if it leaves anything to infer."""
+        headers = [patterns.HEADER, *self._compiler.headers_for([name])]
+        try:
+            found = patterns.find_patterns(
+                head, given, lambda text: self._compiler.compile([], text, headers).code
+            )
+        except Rejected:
+            return None
+        if found and ("auto" in given or inference.open_positions(found[-1]) or found[0].length > len(given)):
+            return Template(head, given, found, self._source.text, self._function, self._symbol_of)
+        return None
 
     def _symbol_of(self, name: str) -> str:
         with self._lock:
@@ -77,21 +75,23 @@ class Catalog:
         with self._lock:
             if name not in self._functions:
                 probe, answers = self._reflect(name)
-                signature = reflection.to_signature(name, answers)
-                symbol = self._resident.get(name) or probe.symbols[name]
-                if symbol not in self._target.kernel_symbols(probe) and symbol not in self._images:
+                symbol = probe.symbols[name]
+                if symbol not in self._target.kernel_symbols(probe):
                     raise self._unknown(name)
+                signature = reflection.to_signature(name, answers)
+                # An anonymous namespace is mangled differently from one compile to the next.
+                if name in self._resident and (name in self._listed or source_name(symbol) == name):
+                    symbol = self._resident[name]
                 if symbol not in self._images:
-                    self._add_image(probe, [name])
+                    self._add_image(probe, [name], self._compiler.headers_for([name]))
                 self._functions[name] = self._images[symbol].function(name, symbol, signature, probe)
             return self._functions[name]
 
     def _reflect(self, name: str) -> tuple[Compiled, list[reflection.Answer]]:
         if name not in self._answers and name in self._resident:
-            try:
+            # Another kernel may be at fault, and that is no reason to refuse this one.
+            with contextlib.suppress(Rejected):
                 self._ask([each for each in self._resident if each not in self._answers])
-            except Rejected:
-                pass  # Another kernel is at fault, perhaps, and that is no reason to refuse this one.
         if name not in self._answers:
             try:
                 self._ask([name])
@@ -100,17 +100,20 @@ class Catalog:
         return self._answers[name]
 
     def _ask(self, names: Sequence[str]) -> None:
-        questions = reflection.ask_kernels(f"decltype(&{name})" for name in names)
-        probe = self._target.compile(names, questions, _headers_for(names))
+        self._note_answers(self._compiler.compile(names, kernel_questions(names)), names)
+
+    def _note_answers(self, probe: Compiled, names: Sequence[str]) -> None:
         answers = reflection.read_answers(probe.code)
         self._answers |= {name: (probe, answers[number]) for number, name in enumerate(names)}
 
     def _explain(self, name: str) -> CompileError:
         """Why our question about `name` failed, found by compiling without it."""
         try:
-            compiled = self._target.compile([name], headers=_headers_for([name]))
+            compiled = self._compiler.compile([name])
         except Rejected as error:
-            return error if error.in_source else self._unknown(name)
+            if error.in_source:
+                return error
+            return _overloaded(name) if name in self._plain else self._unknown(name)
         if compiled.symbols[name] not in self._target.kernel_symbols(compiled):
             return self._unknown(name)
         return CompileError(f"{name}() has a parameter of a type that cannot be filled from Python.")
@@ -122,8 +125,8 @@ class Catalog:
             "If it is a template, check the number and the kinds of its arguments, or give them all."
         )
 
-    def _add_image(self, compiled: Compiled, names: Sequence[str]) -> None:
-        image = self._target.load(compiled, names, _headers_for(names))
+    def _add_image(self, compiled: Compiled, names: Sequence[str], headers: Sequence[str]) -> None:
+        image = self._target.load(compiled, names, headers)
         self.variables.add_image(image, compiled, ", ".join(names))
         for symbol in self._target.kernel_symbols(compiled):
             self._images.setdefault(symbol, image)
@@ -133,13 +136,15 @@ class Catalog:
             warnings.warn("\n\n".join(fresh), CompileWarning, stacklevel=_callers_level())
 
 
-def _headers_for(names: Sequence[str]) -> list[str]:
-    """What template arguments need that the source may not have included."""
-    return [header for word, header in inference.HEADERS.items() if any(word in name for name in names)]
+def _overloaded(name: str) -> CompileError:
+    return CompileError(
+        f"The name {name} does not say which kernel is meant. If it is overloaded, rename one. "
+        'If it is extern "C" inside a namespace, give the namespace too.'
+    )
 
 
 def _callers_level() -> int:
     level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.join(os.path.dirname(__file__), "")):
         level, frame = level + 1, frame.f_back
     return level

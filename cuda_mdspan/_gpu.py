@@ -14,6 +14,8 @@ from cuda_mdspan import _limits
 from cuda_mdspan._bounds import FailureRecord
 from cuda_mdspan._compile import elf, nvrtc, reflection
 from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.includes import require_unchanged
+from cuda_mdspan._compile.names import variable_name
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._errors import LaunchError
 from cuda_mdspan._gpu_memory import copy_from_device, copy_to_device, synchronize, variable_address
@@ -49,11 +51,13 @@ class GpuTarget:
         self._arch = re.sub("^compute_", "sm_", str(options.get("arch", own)))
         # cuda.core fills in the current device's architecture, so that one does not count as a choice.
         self._arch_is_chosen = self._arch != own
+        # Symbols in an anonymous namespace depend on all the text, so another device needs the same text.
+        self._questions: dict[bytes, str] = {}
 
     def compile(
         self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), arch: str = ""
     ) -> Compiled:
-        return nvrtc.Unit(
+        compiled = nvrtc.Unit(
             self._source,
             self._options | {"arch": arch or self._arch},
             first=[reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds],
@@ -61,6 +65,9 @@ class GpuTarget:
             questions=questions,
             names=kernels,
         ).compile()
+        if kernels:
+            self._questions[compiled.code] = questions
+        return compiled
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
         symbols = elf.symbols(compiled.code)
@@ -79,12 +86,11 @@ class GpuTarget:
         def code_for(device: int) -> bytes:
             if self._arch_is_chosen or _arch(device) == self._arch:
                 return compiled.code
-            return self.compile(kernels, "", headers, _arch(device)).code
+            other = self.compile(kernels, self._questions.get(compiled.code, ""), headers, _arch(device))
+            require_unchanged(compiled.stamps, other.stamps)
+            return other.code
 
-        has_state = self._check_bounds or any(
-            not re.search(r"^\$|^__|cuda_mdspan|4cuda|6thrust|3cub", symbol)
-            for symbol in self.variable_symbols(compiled)
-        )
+        has_state = self._check_bounds or any(map(variable_name, self.variable_symbols(compiled)))
         return GpuImage(code_for, self._arch, has_state, self._check_bounds)
 
 

@@ -1,16 +1,17 @@
 """A kernel template whose arguments come from each call."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 
 from cuda_mdspan._compile import inference
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.names import demangle, for_display, split_template
+from cuda_mdspan._compile.names import demangle, split_template
 from cuda_mdspan._compile.patterns import Pattern
-from cuda_mdspan._errors import ArgumentError
+from cuda_mdspan._errors import ArgumentError, CompileError
 from cuda_mdspan._native.function import Function
 from cuda_mdspan._native.instances import Instances
-from cuda_mdspan._traits import Traits
+from cuda_mdspan._traits import Sort, Traits
 
 
 class Template:
@@ -45,15 +46,14 @@ class Template:
         return Instances(self._instantiate, needs_shape)
 
     def _instantiate(self, call: tuple[Traits, ...]) -> Function:
-        name = self._full_name(call, allow_const=True)
+        if not all(traits.writable for traits in call if traits.sort is Sort.ARRAY):
+            # If the kernel cannot work with const elements, its usual form says which argument is at fault.
+            with contextlib.suppress(Rejected):
+                return self._build(self._full_name(call, allow_const=True))
         try:
-            return self._build(name)
-        except Rejected:
-            plain = self._full_name(call, allow_const=False)
-            if plain == name:
-                raise
-        # The kernel cannot work with const elements. Its usual form says best which argument is at fault.
-        return self._build(plain)
+            return self._build(self._full_name(call, allow_const=False))
+        except Rejected as error:
+            raise CompileError(str(error)) from None
 
     def _full_name(self, call: tuple[Traits, ...], *, allow_const: bool) -> str:
         fitting = [pattern for pattern in self._patterns if len(pattern.parameters) == len(call)]
@@ -65,26 +65,29 @@ class Template:
         except inference.Conflict as conflict:
             (first, one), (second, other) = conflict.first, conflict.second
             raise ArgumentError(
-                f"{self._name}(): {self._label(conflict.position)} is {one} from argument {first} and {other} "
-                f"from argument {second}.\nMake them agree, or give each a template parameter of its own."
+                f"{self._name}(): {self._label(conflict.position)} is {one} from argument {first} "
+                f"and {other} from argument {second}.\n"
+                "Make them agree, or give each a template parameter of its own."
             ) from None
         required = fitting[0].length
         if missing := [position for position in range(required) if position not in known]:
             raise self._cannot_infer(missing)
-        if len(known) <= max(known, default=-1):
-            known = self._defaults(known) | known
+        # A default that stands before an inferred argument must be spelled out. It may use earlier ones.
+        for position in range(max(known, default=0)):
+            if position not in known:
+                known[position] = self._default([known[earlier] for earlier in range(position)])
         return self._spell([known[position] for position in range(len(known))])
 
-    def _defaults(self, known: dict[int, str]) -> dict[int, str]:
-        """A default that stands before an inferred argument must be spelled out. The compiler knows it."""
-        gap = next(position for position in range(len(known)) if position not in known)
-        symbol = self._symbol_of(self._spell([known[position] for position in range(gap)]))
+    def _default(self, earlier: list[str]) -> str:
+        """The default of the template argument that follows `earlier`, from the compiler's mangled name."""
+        symbol = self._symbol_of(self._spell(earlier))
         # Only the name is demangled: the parameter types may hold expressions that are beyond that.
         names = (demangle(symbol[:end]) for end in range(len(symbol)) if symbol[end - 1 : end + 1] == "Ev")
-        arguments = next(filter(None, (split_template(name)[1] for name in names if name)), None)
-        if arguments is None:
-            raise self._cannot_infer([gap])
-        return {position: for_display(text) for position, text in enumerate(arguments[: max(known)])}
+        names = (re.sub(r"\(anonymous namespace\)::", "", name) for name in names if name)
+        arguments = next(filter(None, (split_template(name)[1] for name in names)), [])
+        if len(arguments) <= len(earlier):
+            raise self._cannot_infer([len(earlier)])
+        return arguments[len(earlier)]
 
     def _spell(self, arguments: Sequence[str]) -> str:
         return f"{self._name}<{', '.join(arguments)}>"

@@ -9,8 +9,9 @@ import numpy as np
 from cuda_mdspan._compile import reflection
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.names import check_name, source_name
+from cuda_mdspan._compile.names import check_name, is_local_to, variable_name
 from cuda_mdspan._compile.reflection import Variable
+from cuda_mdspan._compiler import Compiler
 from cuda_mdspan._elements import to_dtype
 from cuda_mdspan._errors import ArgumentError, CompileError
 from cuda_mdspan._gpu_memory import copy_from_device, synchronize
@@ -19,16 +20,14 @@ from cuda_mdspan._native.variables import pack_variable
 from cuda_mdspan._refusals import ArrayInfo, Refusal, explain
 from cuda_mdspan._signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._staging import as_numpy
-from cuda_mdspan._target import Image, Target
-
-_NOT_THE_USERS = ("__", "cuda::", "cuda_mdspan", "thrust::", "cub::", "nv::", "cooperative_groups::", "std::")
+from cuda_mdspan._target import Image
 
 
 class Variables:
     """The module's lock is held around every call."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler, self._target = compiler, compiler.target
         self._types: dict[str, Variable] = {}
         # Each image with the symbols of its variables by name. The last one is that which kernels write.
         self._images: list[tuple[Image, dict[str, str]]] = []
@@ -41,23 +40,26 @@ class Variables:
     def add_image(self, image: Image, compiled: Compiled, kernel: str) -> None:
         """Gives a new image the values set so far, unless kernels would then write to separate copies."""
         found = self._target.variable_symbols(compiled)
+        kernels = self._target.kernel_symbols(compiled)
+        # A kernel runs from one image only, so its own statics are never in two places.
         symbols = {
             name: symbol
             for symbol in found
-            if (name := source_name(symbol)) and not name.startswith(_NOT_THE_USERS)
+            if (name := variable_name(symbol)) and not any(is_local_to(symbol, each) for each in kernels)
         }
         for name, symbol in symbols.items():
             is_shared = self._runs_kernels and any(name in known for _, known in self._images)
             if is_shared and not found[symbol] and self._is_writable(name):
                 raise CompileError(
                     f"{kernel} would be compiled apart from the module's other kernels, and so have its own "
-                    f"copy of the __device__ variable {name}.\nTo share it, list every instantiation up front: "
+                    f"copy of the __device__ variable {name}.\n"
+                    "To share it, list every instantiation up front: "
                     f"Module(..., name_expressions=[{kernel!r}, ...])."
                 )
         for name in self.values.keys() & symbols.keys():
             image.write(symbols[name], self.values[name])
         self._images.append((image, symbols))
-        self._runs_kernels |= bool(self._target.kernel_symbols(compiled))
+        self._runs_kernels |= bool(kernels)
 
     def set(self, name: str, value: object) -> None:
         name = self._known(name)
@@ -73,6 +75,8 @@ class Variables:
         kept: list[object] = []
         self.store(name, self._pack_addresses(subject, variable.item, variable.shape, value, kept))
         self.arrays[name] = kept
+        if not any(self.values[name]):
+            del self.arrays[name]
 
     def store(self, name: str, data: bytes) -> None:
         for image, symbols in self._images:
@@ -102,15 +106,16 @@ class Variables:
     def _type(self, name: str) -> Variable:
         if name not in self._types:
             try:
-                code = self._target.compile(questions=reflection.ask_variables([name])).code
+                code = self._compiler.compile([], reflection.ask_variables([name])).code
             except Rejected:
                 raise CompileError(f"The variable {name} cannot be named from outside the source.") from None
             self._types[name] = reflection.to_variable(name, reflection.read_answers(code)[0])
         return self._types[name]
 
     def _is_writable(self, name: str) -> bool:
+        """A function's static cannot be named from outside, so the compiler cannot be asked about it."""
         try:
-            return not self._type(name).is_const
+            return not self._type(check_name(name, "variable")).is_const
         except CompileError:
             return True
 

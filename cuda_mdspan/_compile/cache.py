@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 from cuda.core.utils import FileStreamProgramCache
 
-from cuda_mdspan._compile.includes import Stamps, are_current
+from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
+from cuda_mdspan._errors import CompileError
 from cuda_mdspan._version import __version__
 
 logger = logging.getLogger("cuda_mdspan")
@@ -36,15 +37,44 @@ class Compiled(NamedTuple):
     code: bytes
     symbols: dict[str, str]
     log: str
+    #: `cached` fills in these: the included files, if known, and a digest of all inputs, if there is one.
+    stamps: Stamps | None = None
+    identity: bytes = b""
 
 
 def location() -> Path | None:
     """Where the cache is, or None if it is switched off."""
-    if os.environ.get("CUDA_MDSPAN_CACHE") == "0":
+    if os.environ.get("CUDA_MDSPAN_CACHE", "").lower() in ("0", "false", "off"):
         return None
     if chosen := os.environ.get("CUDA_MDSPAN_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cuda-mdspan").absolute()
+
+
+def why_unusable(part: str = "programs") -> str | None:
+    """Makes a folder of the cache. Only this user may write to it, since what is found there will be run."""
+    root = location()
+    if root is None:
+        return "It is switched off"
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / part).mkdir(mode=0o700, exist_ok=True)
+        status = (root / part).stat()
+    except OSError as error:
+        return f"{root / part} cannot be made: {error.strerror}"
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        return f"Other users can write to {root / part}"
+    return None
+
+
+def usage() -> tuple[int, int]:
+    """How many entries there are, and their bytes."""
+    folder = _private_folder("programs")
+    sizes = []
+    for path in folder.rglob("*") if folder else ():
+        with contextlib.suppress(OSError):
+            sizes += [path.stat().st_size] if path.is_file() else []
+    return len(sizes), sum(sizes)
 
 
 def cached(label: str, key: bytes | None, compile: Callable[[], tuple[Compiled, Stamps | None]]) -> Compiled:
@@ -53,16 +83,33 @@ def cached(label: str, key: bytes | None, compile: Callable[[], tuple[Compiled, 
     `key` covers all else that the result depends on. With no key or no stamps, nothing is stored.
     """
     folder = _private_folder("programs") if key else None
-    key = b"%s %s %s" % (_FORMAT, __version__.encode(), key or b"")
+    key = _versioned(key or b"")
     if folder and (found := _load(folder, key)):
         logger.info("cache hit: %s", label)
         return found
     started = time.perf_counter()
-    compiled, stamps = compile()
+    try:
+        compiled, stamps = compile()
+    except CompileError:
+        logger.info("compiled %s in %.2f s, with errors", label, time.perf_counter() - started)
+        raise
     logger.info("compiled %s in %.2f s", label, time.perf_counter() - started)
-    if folder and stamps is not None:
-        _store(folder, key, compiled, stamps)
-    return compiled
+    if not folder or stamps is None or not are_certain(stamps):
+        return compiled._replace(stamps=stamps)
+    _store(folder, key, compiled, stamps)
+    return compiled._replace(stamps=stamps, identity=_identity(key, stamps))
+
+
+def recall(key: bytes) -> str | None:
+    """The note that `remember` was given for `key`, which must cover all that the note depends on."""
+    folder = _private_folder("programs")
+    found = folder and _load(folder, _versioned(b"note " + key))
+    return found.log if found else None
+
+
+def remember(key: bytes, note: str) -> None:
+    if folder := _private_folder("programs"):
+        _store(folder, _versioned(b"note " + key), Compiled(b"", {}, note), {})
 
 
 def clear() -> None:
@@ -104,21 +151,21 @@ def _temporary_folder() -> Path:
 
 
 def _private_folder(name: str) -> Path | None:
-    """A folder that only this user can write to, since what is found in it will be run."""
     root = location()
     if root is None:
         return None
-    try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (root / name).mkdir(mode=0o700, exist_ok=True)
-        status = (root / name).stat()
-    except OSError as error:
-        logger.info("the cache cannot be used: %s", error)
-        return None
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        logger.warning("the cache is not used, because other users can write to %s", root / name)
+    if reason := why_unusable(name):
+        logger.info("the cache is not used: %s", reason)
         return None
     return root / name
+
+
+def _versioned(key: bytes) -> bytes:
+    return b"%s %s %s" % (_FORMAT, __version__.encode(), key)
+
+
+def _identity(key: bytes, stamps: Stamps) -> bytes:
+    return hashlib.sha256(key + json.dumps(stamps, sort_keys=True).encode()).digest()
 
 
 def _load(folder: Path, key: bytes) -> Compiled | None:
@@ -132,7 +179,7 @@ def _load(folder: Path, key: bytes) -> Compiled | None:
         return None
     line, _, code = zlib.decompress(payload).partition(b"\n")
     symbols, log, stamps = json.loads(line)
-    return Compiled(code, symbols, log) if are_current(stamps) else None
+    return Compiled(code, symbols, log, stamps, _identity(key, stamps)) if are_current(stamps) else None
 
 
 def _store(folder: Path, key: bytes, compiled: Compiled, stamps: Stamps) -> None:

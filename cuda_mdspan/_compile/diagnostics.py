@@ -1,6 +1,7 @@
 """The compiler's messages, with what concerns our own generated code taken out."""
 
 import re
+from collections.abc import Callable
 
 from cuda_mdspan._compile.reflection import PROBE_FILE
 from cuda_mdspan._errors import CompileError
@@ -13,7 +14,7 @@ _HINTS = {
         "use cuda::std::complex; for <cupy/carray.cuh> include <cuda_mdspan/mdspan.cuh> and use "
         "cuda_mdspan::view."
     ),
-    r'cannot open source file "(c[a-z]+|std\w+\.h|math\.h|array|complex|limits|mdspan|span|tuple|type_traits)"': (
+    r'cannot open source file "(c[a-z]+|std\w+\.h|math\.h|array|limits|(md)?span|tuple|type_traits)"': (
         "NVRTC has no host headers. printf and the math functions need none, and the C++ library is under "
         "<cuda/std/...>: for example <cuda/std/cstdint>, with cuda::std::int64_t."
     ),
@@ -21,6 +22,9 @@ _HINTS = {
         "For cuda_mdspan::view, add #include <cuda_mdspan/mdspan.cuh>."
     ),
     r'"(__half|half|__nv_bfloat16)" is undefined': "Include <cuda_fp16.h> or <cuda_bf16.h>.",
+    r"cuda_mdspan/detail/\w+\.cuh\(\d+\): error: expected": (
+        "A macro may be at fault. Include <cuda_mdspan/mdspan.cuh> before you define your own."
+    ),
     r"without execution space annotations": "Mark a kernel __global__, and what it calls __device__.",
 }
 
@@ -33,15 +37,43 @@ class Rejected(CompileError):
         self.in_source = in_source
 
 
-def tidy(log: str) -> str:
-    """An NVRTC log without remarks, totals, and the messages about our code and precompiled headers."""
-    blocks = re.split(r"\n\s*\n", log.replace("\0", "").strip())
-    noise = rf"({_OURS})\(|Remark: |\d+ (catastrophic )?errors? detected|.*(precompiled header|PCH)"
-    text = "\n\n".join(block for block in blocks if not re.match(noise, block))
+def tidy(log: str, last_line: tuple[str, int] | None = None) -> str:
+    """An NVRTC log without remarks, totals, and the messages about our code and precompiled headers.
+
+    `last_line` is the file and line at which the user's source ends, if ours follows under the same name.
+    """
+    log = re.sub(r'(?m)^".*": \w+ precompiled header file ".*\n?', "", log.replace("\0", ""))
+    log = re.sub(r"(?:\\[23][0-7]{2})+", _unescape, log)
+    if last_line:
+        log = _mark_ours(log, *last_line)
+    noise = (
+        rf"({_OURS})\(|Remark: |\d+ (catastrophic )?errors? detected"
+        r"|Warning #\d+-D: .*(precompiled header|PCH)"
+    )
+    text = "\n\n".join(block for block in re.split(r"\n\s*\n", log.strip()) if not re.match(noise, block))
     return re.sub(rf" at line \d+ of ({_OURS})", "", text)
+
+
+def _mark_ours(log: str, name: str, last: int) -> str:
+    def unless_users(replacement: str) -> Callable[[re.Match[str]], str]:
+        return lambda found: found[0] if int(found[1]) <= last else replacement
+
+    # The name may keep the escapes that it has in a #line directive.
+    shown = "".join(r"\\?" * (character in '\\"') + re.escape(character) for character in name)
+    log = re.sub(rf"(?m)^{shown}\((\d+)\)", unless_users(f"{PROBE_FILE}(1)"), log)
+    return re.sub(rf"(?m) at line (\d+)(?: of {shown})?$", unless_users(""), log)
+
+
+def _unescape(found: re.Match[str]) -> str:
+    """NVRTC spells the bytes of a path's non-ASCII letters in octal."""
+    try:
+        return bytes(int(digits, 8) for digits in found[0].split("\\")[1:]).decode()
+    except UnicodeDecodeError:
+        return found[0]
 
 
 def rejection(name: str, log: str) -> Rejected:
     """The error for a failed compile of the source called `name`, from its tidied log."""
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, log)]
-    return Rejected("\n".join([f"{name} did not compile:", log, *hints]), in_source="error" in log)
+    in_source = bool(re.search(r"(?i)\b(error|fatal)( #[\w-]+)? *:", log))
+    return Rejected("\n".join([f"{name} did not compile:", log, *hints]), in_source)

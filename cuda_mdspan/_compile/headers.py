@@ -1,7 +1,10 @@
 """Where the headers are: ours, CCCL's and the CUDA runtime's."""
 
 import functools
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cuda.pathfinder import find_nvidia_header_directory
 
@@ -33,3 +36,36 @@ def find_headers(name: str) -> str:
 def system_folders() -> list[str]:
     """The include path that every compile gets, after the user's own."""
     return [get_include(), *map(find_headers, PACKAGES)]
+
+
+def include_lines(headers: Sequence[str], options: Mapping[str, Any]) -> str:
+    """Includes `headers` out of reach of the macros in `options`, such as N, that are names in ours."""
+    hidden = {name: rest for name, rest in _macros(options).items() if headers and name in _our_words()}
+    return "".join(
+        [
+            *(f"#undef {name}\n" for name in hidden),
+            *(f"#include <{header}>\n" for header in headers),
+            *(f"#define {name}{rest}\n\n" for name, rest in hidden.items()),
+        ]
+    )
+
+
+def _macros(options: Mapping[str, Any]) -> dict[str, str]:
+    """What follows each macro's name in its definition."""
+    given, undone = options.get("define_macro", []), options.get("undefine_macro", ())
+    macros = {}
+    for macro in [given] if isinstance(given, str | tuple) else given:
+        text = "=".join(map(str, macro)) if isinstance(macro, tuple) else str(macro)
+        if found := re.fullmatch(r"(\w+)(\([^=\n]*\))?(?:=(.*))?", text):
+            macros[found[1]] = f"{found[2] or ''} {'1' if found[3] is None else found[3]}"
+    undone = [undone] if isinstance(undone, str) else undone
+    return {name: rest for name, rest in macros.items() if name not in undone}
+
+
+@functools.cache
+def _our_words() -> frozenset[str]:
+    """The identifiers in our headers, but for those that configure a header."""
+    text = "\n".join(path.read_text("utf-8") for path in Path(get_include()).rglob("*.cuh"))
+    settings = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*#\s*(?:if|elif).*", text)))
+    words = re.findall(r"\b(?!CCCL_)[A-Za-z]\w*", re.sub(r"//.*", "", text))
+    return frozenset(words) - frozenset(settings)

@@ -5,19 +5,23 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from cuda_mdspan._errors import CompileError
+
 #: For each path, what it was like. None means that nothing was there.
 Stamps = dict[str, str | None]
 
 _BY_CONTENT = "sha256:"
+# No file has this name, so a stamp for it is never current.
+_DOUBT = ""
 
 
 def stamp_includes(
     included: Iterable[str], user_folders: Sequence[str], system_folders: Sequence[str], started_ns: int
-) -> Stamps | None:
+) -> Stamps:
     """Stamps every included file, and every place where a new file would be found before one of them.
 
-    Returns None if the compile cannot be vouched for: a file changed while it ran, or the user's code
-    asks whether a file exists. An empty folder name stands for the working directory.
+    They are never current if the compile cannot be vouched for: a file changed while it ran, or the
+    user's code asks whether a file exists. An empty folder name stands for the working directory.
     """
     system_roots = tuple(os.path.join(folder, "") for folder in system_folders)
     stamps: Stamps = {}
@@ -26,16 +30,16 @@ def stamp_includes(
         try:
             status = os.stat(path)
             if status.st_ctime_ns >= started_ns:
-                return None
+                stamps[_DOUBT] = "changed"
             if path.startswith(system_roots):
                 stamps[path] = _by_status(status)
-            elif b"__has_include" in Path(path).read_bytes():
-                return None
-            else:
-                stamps[path] = _by_content(path)
-                own.append(path)
+                continue
+            if b"__has_include" in Path(path).read_bytes():
+                stamps[_DOUBT] = "asks"
+            stamps[path] = _by_content(path)
+            own.append(path)
         except OSError:
-            return None
+            stamps[_DOUBT] = "gone"
     folders = {*user_folders, *map(os.path.dirname, own)}
     roots = {*system_roots, "", *(os.path.join(folder or os.getcwd(), "") for folder in folders)}
     names = {path.removeprefix(root) for path in stamps for root in roots if path.startswith(root)}
@@ -46,8 +50,41 @@ def stamp_includes(
     return stamps
 
 
+def stamp_some(paths: Iterable[str]) -> Stamps:
+    """For a compile that may have read other files too. These are never current."""
+    return {_DOUBT: "unknown", **{path: _by_content(path) for path in paths}}
+
+
 def are_current(stamps: Stamps) -> bool:
     return all(_matches(path, stamp) for path, stamp in stamps.items())
+
+
+def are_certain(stamps: Stamps) -> bool:
+    return _DOUBT not in stamps
+
+
+def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None:
+    """Refuses to go on if the user's headers are no longer those of a module's `first` compile.
+
+    Types from one version of a header would otherwise be packed for code from another.
+    """
+    first, later = first or {}, later or {}
+    absent = tuple(os.path.join(path, "") for path, stamp in first.items() if stamp is None)
+    changed = [path for path, stamp in first.items() if _is_own(stamp) and not _matches(path, stamp)]
+    changed += [
+        path
+        for path, stamp in later.items()
+        if _is_own(stamp) and (first.get(path, stamp) != stamp or f"{path}/".startswith(absent))
+    ]
+    if changed:
+        raise CompileError(
+            f"{changed[0]} has changed or moved since the module was compiled, and this needs another "
+            "compile that agrees with the first. Make a new Module."
+        )
+
+
+def _is_own(stamp: str | None) -> bool:
+    return stamp is not None and stamp.startswith(_BY_CONTENT)
 
 
 def _stamp_rival(stamps: Stamps, folder: str, name: str) -> None:

@@ -14,8 +14,8 @@ from cuda_mdspan._compile.reflection import VIEW_LAYOUT
 from cuda_mdspan._elements import Element, Kind, cxx_name
 from cuda_mdspan._traits import Sort, Traits
 
-#: The header that declares each name that inference may write.
-HEADERS = {
+# The header that declares each name that inference may write.
+_HEADERS = {
     "__half": "cuda_fp16.h",
     "__nv_bfloat16": "cuda_bf16.h",
     "__nv_fp8": "cuda_fp8.h",
@@ -41,6 +41,11 @@ class _Clue(NamedTuple):
     argument: int
     traits: Traits
     value: str | None = None
+
+
+def headers_for(names: Sequence[str]) -> list[str]:
+    """What the template arguments in `names` need, and the source may not have included."""
+    return [header for word, header in _HEADERS.items() if any(word in name for name in names)]
 
 
 def open_positions(pattern: Pattern) -> set[int]:

@@ -12,6 +12,8 @@ _QUALIFIED = r"(?:::)?[^\W\d]\w*(?:::[^\W\d]\w*)*"
 _INNER = re.compile(r"(?:[\w :,<>*&+\-%|^~!=?.()\[\]]|/(?![/*]))*")
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _LONGEST = 8192
+_NOT_THE_USERS = r"__.*|cuda|cuda_mdspan.*|thrust|cub|nv|cooperative_groups|std"
+_UNNAMED = r"(_INTERNAL_\w+|\(anonymous namespace\))::"
 
 
 def check_name(name: object, what: str) -> str:
@@ -58,14 +60,35 @@ def source_name(symbol: str) -> str | None:
     if not symbol.startswith("_Z"):
         return symbol if re.fullmatch(_QUALIFIED, symbol) else None
     nested = symbol.startswith("_ZN")
-    rest, parts = symbol[2 + nested :].encode(), []
+    parts, rest = _leading_names(symbol[2 + nested :], nested)
+    if not parts or rest.startswith(b"I") or (nested and not rest.startswith(b"E")):
+        return None
+    return "::".join(parts)
+
+
+def variable_name(symbol: str) -> str | None:
+    """A name for one of the user's variables. None for the compiler's own and those of CUDA's libraries."""
+    start = re.match(r"_ZZ*(N[KVRO]*)?", symbol)
+    parts = _leading_names(symbol[start.end() :], bool(start[1]))[0] if start else [source_name(symbol) or ""]
+    if not parts or not parts[0] or re.fullmatch(_NOT_THE_USERS, parts[0]):
+        return None
+    return source_name(symbol) or re.sub(_UNNAMED, "", for_display(demangle(symbol) or symbol))
+
+
+def is_local_to(variable: str, function: str) -> bool:
+    """Whether the symbol `variable` is a static inside the symbol `function`."""
+    encoded = function[2:] if function.startswith("_Z") else f"{len(function.encode())}{function}"
+    return variable.startswith(f"_ZZ{encoded}E")
+
+
+def _leading_names(mangled: str, nested: bool) -> tuple[list[str], bytes]:
+    """The named scopes and the name that `mangled` starts with, and what follows them."""
+    rest, parts = mangled.encode(errors="surrogateescape"), list[str]()
     while (nested or not parts) and (found := re.match(rb"L?(\d+)", rest)):
         end = found.end() + int(found[1])
         parts.append(rest[found.end() : end].decode(errors="replace"))
         rest = rest[end:]
-    if not parts or rest.startswith(b"I") or (nested and not rest.startswith(b"E")):
-        return None
-    return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL_")))
+    return [part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL_"))], rest
 
 
 @functools.cache

@@ -10,15 +10,17 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
 
 from cuda.core import Program, ProgramOptions
 from cuda.core.utils import make_program_cache_key
 
-from cuda_mdspan._compile import diagnostics, elf
-from cuda_mdspan._compile.cache import Compiled, cached
-from cuda_mdspan._compile.headers import system_folders
-from cuda_mdspan._compile.includes import Stamps, stamp_includes
+from cuda_mdspan._compile import diagnostics, elf, trace
+from cuda_mdspan._compile.cache import Compiled, cached, logger
+from cuda_mdspan._compile.headers import include_lines, system_folders
+from cuda_mdspan._compile.includes import Stamps, are_certain, stamp_includes, stamp_some
 from cuda_mdspan._compile.precompiled import Precompiled, Shelf, leading_includes
 from cuda_mdspan._compile.reflection import PROBE_FILE
 from cuda_mdspan._compile.source import Options, Source
@@ -26,8 +28,9 @@ from cuda_mdspan._errors import CompileError
 
 # A user who sets one of these wants a real compile, of their own making.
 _HANDS_OFF = ("pch", "create_pch", "use_pch", "pch_dir", "time", "fdevice_time_trace", "use_bundled_headers")
-_HEADER_EVENT = "Processing Header File"
-_BUILT_IN = "__nv_nvrtc_builtin_header.h"
+_DISK_TROUBLE = r"error while|cuda-mdspan-[0-9a-f]{32}|trace file|precompiled header|\bPCH\b"
+
+_Result = TypeVar("_Result")
 
 
 class _Workshop:
@@ -36,6 +39,9 @@ class _Workshop:
     The trace that lists the included files is named in the options, and a precompiled header serves only
     the very options that made it. So all compiles use one path for it, one at a time.
     """
+
+    #: NVRTC keeps a trace's state between compiles, and a forked process inherits it.
+    is_spoiled = False
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -72,19 +78,23 @@ class Unit:
     ) -> None:
         self._source, self._names = source, list(names)
         self._user_folders = [source.folder, *options["include_path"]]
-        self._options = {**options, "name": source.name}
+        # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
+        self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
         self._options["include_path"] = [*options["include_path"], *system_folders()]
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
         leading = leading_includes(source.text, self._user_folders, system_folders())
-        self._prefix = _include([*first, *leading])
+        self._prefix = include_lines([*first, *leading], options)
         self._precompiles = (bool(leading) or len(first) > 1) and not options.get("pre_include")
-        self._code = (
-            self._prefix
-            + "#pragma nv_hdrstop\n" * self._precompiles
-            + _include(headers)
-            + source.for_compiler(options)
-            + f'#line 1 "{PROBE_FILE}"\n{questions}'
-        )
+        start = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + include_lines(headers, options)
+        directive, text = source.for_compiler(options).split("\n", 1)
+        self._traced_code = f"{start}{directive}\n{trace.without_line_directives(text)}{questions}"
+        self._code = f"{start}{directive}\n{text}{questions}"
+        # For the trace's sake, our questions are told from the source by their line numbers where that works.
+        self._last_line: tuple[str, int] | None = (source.shown_name(options), text.count("\n"))
+        if self._code != self._traced_code and questions:
+            self._code = f'{start}{directive}\n{text}#line 1 "{PROBE_FILE}"\n{questions}'
+        if self._code != self._traced_code:
+            self._last_line = None
 
     def compile(self) -> Compiled:
         return cached(f"{self._source.name} for {self._options['arch']}", self._cache_key(), self._compile)
@@ -104,82 +114,111 @@ class Unit:
             )
         return key
 
-    def _compile(self) -> tuple[Compiled, Stamps | None]:
-        if self._is_ours:
-            try:
-                with _workshop.folder() as folder:
-                    return self._compile_in(folder)
-            except (OSError, json.JSONDecodeError):
-                pass  # A full or read-only disk costs the cache and the precompiled header, no more.
-            except diagnostics.Rejected as error:
-                if error.in_source and not re.search(r"error while|cuda-mdspan-", str(error)):
-                    raise
-        return self._run(self._code, self._names), None
+    def _compile(self) -> tuple[Compiled, Stamps]:
+        started = time.time_ns()
+        first = self._options.get("pre_include") or []
+        first = [first] if isinstance(first, str) else first
+        likely = trace.likely_headers(self._source.text, self._user_folders, first)
+        if self._is_ours and not any(likely.values()) and (found := _attempt(self._compile_traced)):
+            return found[0], stamp_includes(found[1], self._user_folders, system_folders(), started)
+        compiled = (self._is_ours and _attempt(self._compile_untraced)) or self._run(self._code, self._names)
+        return compiled, stamp_some(likely)
 
-    def _compile_in(self, folder: str) -> tuple[Compiled, Stamps | None]:
-        key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
-        header = None
+    def _compile_traced(self, folder: str) -> tuple[Compiled, set[str]]:
+        exact = None if self._code == self._traced_code else self._run(self._code, self._names)
+        key, header = self._shelf_key("traced"), None
         if self._precompiles:
             header = _workshop.shelf.get(key) or self._precompile(key, folder)
-        started = time.time_ns()
-        compiled, included = self._trace(self._code, self._names, folder, use_pch=header and header.path)
+        compiled, included = self._trace(
+            self._traced_code, self._names, folder, use_pch=header and header.path
+        )
         if header:
-            if len(included & header.stamps.keys()) > len(header.stamps) // 2:
+            if len(included & header.included) > len(header.included) // 2:
                 _workshop.shelf.discard(key)  # NVRTC read the headers anew, so it must have turned this down.
-            included |= {path for path, stamp in header.stamps.items() if stamp is not None}
-        return compiled, stamp_includes(included, self._user_folders, system_folders(), started)
+            included |= header.included
+        return exact or compiled, included
 
     def _precompile(self, key: str, folder: str) -> Precompiled | None:
         """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
         started = time.time_ns()
-        _, included = self._trace(self._prefix, [], folder, create_pch=f"{folder}/pch")
+        try:
+            _, included = self._trace(self._prefix, [], folder, create_pch=f"{folder}/pch")
+        except diagnostics.Rejected:
+            return None  # The compile proper shows the error in its place.
         stamps = stamp_includes(included, self._user_folders, system_folders(), started)
         roots = tuple(os.path.join(root, "") for root in system_folders())
-        if stamps is None or not all(path.startswith(roots) for path in included):
+        if not are_certain(stamps) or not all(path.startswith(roots) for path in included):
             return None
-        return _workshop.shelf.add(key, f"{folder}/pch", stamps)
+        return _workshop.shelf.add(key, f"{folder}/pch", included, stamps)
+
+    def _compile_untraced(self, folder: str) -> Compiled:
+        key, header = self._shelf_key("untraced"), None
+        # With no folder of the user's on the path, the prefix can reach none of their headers.
+        if self._precompiles and self._options["include_path"] == system_folders():
+            header = _workshop.shelf.get(key)
+            if header is None:
+                with contextlib.suppress(diagnostics.Rejected):
+                    self._run(self._prefix, [], create_pch=f"{folder}/pch")
+                header = _workshop.shelf.add(key, f"{folder}/pch", set(), {})
+        return self._run(self._code, self._names, use_pch=header and header.path)
+
+    def _shelf_key(self, kind: str) -> str:
+        return repr((kind, self._prefix, sorted({**self._options, "name": None}.items())))
 
     def _trace(self, code: str, names: list[str], folder: str, **extra: object) -> tuple[Compiled, set[str]]:
-        # NVRTC's own cache could answer without writing the trace.
-        compiled = self._run(code, names, fdevice_time_trace=f"{folder}/trace", no_cache=True, **extra)
-        return compiled, _read_trace(f"{folder}/trace.json")
+        if _workshop.is_spoiled:
+            raise trace.Spoiled
+        try:
+            # NVRTC's own cache could answer without writing the trace.
+            compiled = self._run(code, names, fdevice_time_trace=f"{folder}/trace", no_cache=True, **extra)
+            return compiled, trace.read_included(f"{folder}/trace.json")
+        except trace.Spoiled:
+            logger.info("NVRTC can no longer list included files, so this process adds no more to the cache")
+            _workshop.is_spoiled = True
+            raise
+        finally:
+            # The next compile would append to it, and then fail to read it.
+            Path(folder, "trace.json").unlink(missing_ok=True)
 
     def _run(self, code: str, names: list[str], **extra: object) -> Compiled:
         log = io.StringIO()
-        with _explained(self._source.name):
-            program = Program(code, "c++", ProgramOptions(**self._options | extra))
-            result = program.compile("cubin", name_expressions=names, logs=log)
+        with _explained(self._source.name, self._last_line):
+            # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
+            options = ProgramOptions(**self._options | extra)
+            result = Program(code, "c++", options).compile("cubin", name_expressions=names, logs=log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
-        return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue()))
+        return Compiled(
+            _unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue(), self._last_line)
+        )
 
 
-def _include(headers: Sequence[str]) -> str:
-    return "".join(f"#include <{header}>\n" for header in headers)
+def _attempt(compile: Callable[[str], _Result]) -> _Result | None:
+    """A full or read-only disk, or a spoiled trace, costs the cache or the precompiled header, no more."""
+    try:
+        with _workshop.folder() as folder:
+            return compile(folder)
+    except (OSError, json.JSONDecodeError, trace.Spoiled):
+        return None
+    except diagnostics.Rejected as error:
+        if re.search(_DISK_TROUBLE, str(error)):
+            return None
+        raise
 
 
 @contextlib.contextmanager
-def _explained(name: str = "") -> Iterator[None]:
+def _explained(name: str = "", last_line: tuple[str, int] | None = None) -> Iterator[None]:
     """cuda.core has no public exception for a failed compile, so we go by its text."""
     try:
         yield
     except Exception as error:
         _, found, log = str(error).partition("compilation log:")
         if found:
-            raise diagnostics.rejection(name, diagnostics.tidy(log)) from None
+            raise diagnostics.rejection(name, diagnostics.tidy(log, last_line)) from None
         missing = "nvrtc" in str(error).lower() and re.search(
             "not ?found|failure finding", repr(error).lower()
         )
         hint = "\nRun `pip install nvidia-cuda-nvrtc`." if missing else ""
         raise CompileError(f"NVRTC could not be run with these options: {error}{hint}") from error
-
-
-def _read_trace(path: str) -> set[str]:
-    """The included files. NVRTC has no -M, but its time trace names every one."""
-    with open(path, encoding="utf-8", errors="surrogateescape") as file:
-        events = json.load(file)["traceEvents"]
-    if not any(event.get("name") == "CUDA C++ Front-End" for event in events):
-        raise OSError("the trace does not cover the source")
-    return {event["args"]["detail"] for event in events if event.get("name") == _HEADER_EVENT} - {_BUILT_IN}
 
 
 def _unescape_paths(code: bytes) -> bytes:

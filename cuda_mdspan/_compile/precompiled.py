@@ -22,6 +22,7 @@ class Precompiled(NamedTuple):
     """An open file that has no name any more, so that no kind of exit leaves it behind."""
 
     descriptor: int
+    included: set[str]
     stamps: Stamps
 
     @property
@@ -61,10 +62,12 @@ class Shelf:
             nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
         return None
 
-    def add(self, key: str, path: str, stamps: Stamps) -> Precompiled:
+    def add(self, key: str, path: str, included: set[str], stamps: Stamps) -> Precompiled | None:
+        if not os.path.exists(path):
+            return None
         if len(self._headers) == _MOST_HEADERS:
             self.discard(next(iter(self._headers)))
-        self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), stamps)
+        self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), included, stamps)
         return self._headers[key]
 
     def discard(self, key: str) -> None:

@@ -1,6 +1,7 @@
 """The user's source text and compiler options, checked and put in one form."""
 
 import codecs
+import copy
 import dataclasses
 import os
 import re
@@ -53,14 +54,15 @@ class Source:
         """Where quoted includes are looked for first. It is empty for the working directory."""
         return os.path.dirname(self.name)
 
-    def for_compiler(self, options: Options) -> str:
-        """The text under its own name and line numbers, safe to put between other code.
-
-        Debuggers need a file to show, so for them a string is saved as one.
-        """
-        name = self.name
+    def shown_name(self, options: Options) -> str:
+        """The name in messages and line tables. For a debugger, a string is saved as a file."""
         if not self.is_file and (options.get("debug") or options.get("lineinfo")):
-            name = save_source(self.text, os.path.basename(name) or Source.name)
+            return save_source(self.text, os.path.basename(self.name) or Source.name)
+        return self.name
+
+    def for_compiler(self, options: Options) -> str:
+        """The text under its own name and line numbers, safe to put between other code."""
+        name = self.shown_name(options)
         quoted = name.replace("\\", "\\\\").replace('"', '\\"')
         text = self.text.replace("\r\n", "\n").replace("\r", "\n")
         return f'#line 1 "{quoted}"\n{text}\n\n'
@@ -93,17 +95,23 @@ def read_options(options: object) -> Options:
             f"options must be a cuda.core.ProgramOptions or a dict of its fields, not {type_name(options)}. "
             "For example: {'std': 'c++20', 'define_macro': [('TILE', '16')]}."
         )
-    fields = {name: value for name, value in (options or {}).items() if value is not None}
+    # Later compiles must not see what the caller does to a list afterwards.
+    fields = {name: copy.copy(value) for name, value in (options or {}).items() if value is not None}
     for name in fields:
         if name not in known:
             raise ArgumentError(f"ProgramOptions has no field {name!r}. Its fields are: {', '.join(known)}.")
         if name in _NOT_RUNNABLE and fields[name]:
             raise ArgumentError(f"With the option {name}, the compiler makes no code that can be launched.")
+    if not isinstance(fields.get("name", ""), str):
+        raise ArgumentError(f"The option name must be a str, not {type_name(fields['name'])}.")
     if fields.get("name") == "default_program":
         del fields["name"]
     if fields.setdefault("std", "c++17") in ("c++03", "c++11", "c++14"):
         raise ArgumentError(f"Kernels must be C++17 or newer, not {fields['std']}.")
     paths = fields.get("include_path", ())
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    fields["include_path"] = [str(Path(path).absolute()) for path in paths]
+    try:
+        fields["include_path"] = [str(Path(path).absolute()) for path in paths]
+    except TypeError:
+        raise ArgumentError(f"include_path must be a path or a sequence of paths, not {paths!r}.") from None
     return fields
