@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -12,8 +11,6 @@ extensions = [
         ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
-        include_dirs=[numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
         libraries=["dl"],
     )

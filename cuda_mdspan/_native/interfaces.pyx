@@ -16,16 +16,28 @@ from numpy.lib.format import descr_to_dtype
 
 from cuda_mdspan._refusals import Refusal, brief
 
-cdef extern from "numpy/ndarraytypes.h":
-    ctypedef struct PyArrayObject
-    ctypedef struct PyArray_Descr
-    enum: NPY_ARRAY_WRITEABLE
-    void* PyArray_DATA(PyArrayObject*)
-    int PyArray_NDIM(PyArrayObject*)
-    int PyArray_FLAGS(PyArrayObject*)
-    Py_ssize_t PyArray_DIM(PyArrayObject*, int)
-    Py_ssize_t PyArray_STRIDE(PyArrayObject*, int)
-    PyArray_Descr* PyArray_DESCR(PyArrayObject*)
+cdef extern from *:
+    """
+    // The start of PyArrayObject, which is part of NumPy's stable C ABI. Building so needs no NumPy.
+    struct NumpyArray {
+        PyObject_HEAD
+        char *data;
+        int rank;
+        Py_ssize_t *shape, *strides;
+        PyObject *base, *dtype;
+        int flags;
+    };
+    """
+    cdef struct NumpyArray:
+        char* data
+        int rank
+        Py_ssize_t* shape
+        Py_ssize_t* strides
+        void* dtype
+        int flags
+
+cdef enum:
+    WRITEABLE = 0x400
 
 cdef object HIGHEST_ADDRESS = 2**64 - 1
 cdef str CUDA = "__cuda_array_interface__"
@@ -33,14 +45,14 @@ cdef str NUMPY = "__array_interface__"
 
 
 cdef int read_numpy(object value, Array* array) except -1:
-    cdef PyArrayObject* source = <PyArrayObject*>value
+    cdef NumpyArray* source = <NumpyArray*>value
     cdef int axis
-    read_dtype(<object>PyArray_DESCR(source), &array.element)
-    set_rank(array, PyArray_NDIM(source))
+    read_dtype(<object>source.dtype, &array.element)
+    set_rank(array, source.rank)
     for axis in range(array.rank):
-        array.shape[axis], array.strides[axis] = PyArray_DIM(source, axis), PyArray_STRIDE(source, axis)
-    array.address = <uintptr_t>PyArray_DATA(source)
-    array.readonly = not PyArray_FLAGS(source) & NPY_ARRAY_WRITEABLE
+        array.shape[axis], array.strides[axis] = source.shape[axis], source.strides[axis]
+    array.address = <uintptr_t>source.data
+    array.readonly = not source.flags & WRITEABLE
     array.memory, array.device, array.stream = HOST, NO_DEVICE, NO_STREAM
     return 0
 
