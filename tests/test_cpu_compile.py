@@ -139,6 +139,8 @@ namespace { __global__ void hidden(int* out) { *out = 2; } }
 static __global__ void local(int* out) { *out = 3; }
 extern "C" __global__ void write(int* out) noexcept { *out = 4; }
 template <int N> static __global__ void numbered(int* __restrict__ out) { *out = N; }
+__constant__ float gamma = 6;
+__global__ void index(int* out) { *out = gamma; }
 __device__ __noinline__ void helper(int* out) { *out = 6; }
 """
 
@@ -149,10 +151,11 @@ def test_kernels_of_every_linkage_are_found_and_device_functions_are_not(compile
         pytest.skip(f"needs {compiler}")
     monkeypatch.setenv("CXX", compiler)
     module = build(KINDS)
-    names = ["outer::nested", "hidden", "local", "write", "numbered<5>"]
-    assert [stored(module, name) for name in names] == [1, 2, 3, 4, 5]
-    with pytest.raises(cm.CompileError, match="has no kernel 'helper'"):
-        module.get_kernel("helper")
+    names = ["outer::nested", "hidden", "local", "write", "numbered<5>", "index"]
+    assert [stored(module, name) for name in names] == [1, 2, 3, 4, 5, 6]
+    for name in ("helper", "threadIdx"):
+        with pytest.raises(cm.CompileError, match=f"has no kernel '{name}'"):
+            module.get_kernel(name)
 
 
 def test_the_headers_that_kernels_commonly_include_compile():

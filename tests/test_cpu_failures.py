@@ -12,10 +12,12 @@ import cuda_mdspan as cm
 SOURCE = (
     HEADER
     + """
+#include <cuda/std/__exception/terminate.h>
 __device__ bool is_chosen() { return blockIdx.y == 1 && threadIdx.x == 37; }
 __device__ int dig(int depth) {
   volatile int local[100]{depth}; return depth < 0 ? 0 : dig(depth + 1) + local[0];  // recursion
 }
+__device__ int sign(int n) { if (n != 0) return n > 0 ? 1 : -1; }  // return
 __device__ void put(view<int, 2> x, int i, int j) {
   x(i, j) = 1;  // helper
 }
@@ -35,6 +37,9 @@ __global__ void fail(int how, bool after_barrier, view<int, 2> x, int* null, int
   if (how == 8) null[1ll << 60] = 1;  // wild
   if (how == 9) x(0, 0) = dig(zero);
   if (how == 10) __syncwarp(1);  // mask
+  if (how == 11) x(0, 0) = sign(zero);
+  if (how == 12) cuda::std::terminate();  // terminate
+  if (how == 13) *(volatile int*)nullptr = 1;  // literal null
 }
 
 __global__ void fill(view<int, 1> x) {
@@ -83,6 +88,9 @@ FAILURES = [
     ("wild", cm.LaunchError, "an access to an address that is invalid or misaligned"),
     ("recursion", cm.LaunchError, "the thread ran out of stack"),
     ("mask", cm.LaunchError, "the mask 0x00000001 of a warp operation leaves out the calling lane"),
+    ("return", cm.LaunchError, "a function ended without returning a value"),
+    ("terminate", cm.LaunchError, "the kernel trapped"),
+    ("literal null", cm.LaunchError, "an access through a null pointer"),
 ]
 
 

@@ -264,12 +264,18 @@ def kernel(request, target, monkeypatch):
     return module(THREADS, target).get_kernel
 
 
-@pytest.mark.parametrize("source", [THREADS, FUNCTIONS, TYPES], ids=["threads", "functions", "types"])
-def test_these_kernels_are_valid_cuda_with_the_same_signatures_on_both_targets(source):
-    name = {THREADS: "coordinates", FUNCTIONS: "integers", TYPES: "swizzle"}[source]
-    assert (
-        module(source, "cuda").get_kernel(name).signature == module(source, "cpu").get_kernel(name).signature
-    )
+@pytest.mark.parametrize(
+    ("source", "name", "arguments"),
+    [
+        (THREADS, "transpose", (np.zeros((2, 3), "f4"), np.zeros((2, 3), "f4").T)),
+        (FUNCTIONS, "integers", (None, -1, 2, 0.5)),
+        (TYPES, "swizzle", (np.zeros((2, 4), "f4"), 1, (2, 3, 4), (5, 6))),
+    ],
+    ids=["threads", "functions", "types"],
+)
+def test_these_kernels_are_valid_cuda_and_take_the_same_bytes_on_both_targets(source, name, arguments):
+    on_gpu, on_cpu = (module(source, target).get_kernel(name) for target in ("cuda", "cpu"))
+    assert on_cpu.pack(*arguments) == on_gpu.pack(*arguments)
 
 
 def test_each_thread_of_a_3d_grid_of_3d_blocks_runs_once(kernel, xp):

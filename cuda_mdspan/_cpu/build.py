@@ -6,9 +6,10 @@ import re
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -19,11 +20,12 @@ from cuda_mdspan._cpu.compiler import Compiler
 _MOST_PRECOMPILED = 4
 
 
-class _Precompiled(NamedTuple):
-    """The file has no name, so that no kind of exit leaves it behind."""
+class _Precompiled:
+    """A precompiled header. Its file soon has no name, so that no kind of exit leaves it behind."""
 
-    file: IO[bytes]
-    stamps: Stamps
+    def __init__(self, path: Path, stamps: Stamps) -> None:
+        self.descriptor, self.stamps = os.open(path, os.O_RDONLY), stamps
+        weakref.finalize(self, os.close, self.descriptor)
 
 
 _precompiled: dict[object, _Precompiled] = {}
@@ -74,7 +76,7 @@ class Unit(NamedTuple):
             unit.write_bytes(self.code.encode())
             header = self._find_precompiled(prefix)
             if header:
-                Path(f"{prefix}.gch").symlink_to(f"/proc/self/fd/{header.file.fileno()}")
+                Path(f"{prefix}.gch").symlink_to(f"/proc/self/fd/{header.descriptor}")
             log, stamps = self._run(["-include", str(prefix), *self.late_flags, "-c"], unit, output, header)
             return output.read_bytes(), log, stamps
 
@@ -89,7 +91,7 @@ class Unit(NamedTuple):
                 _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, output)
                 if stamps is None:
                     return None
-                header = _Precompiled(output.open("rb"), stamps)
+                header = _Precompiled(output, stamps)
             if len(_precompiled) == _MOST_PRECOMPILED:
                 del _precompiled[next(iter(_precompiled))]
             _precompiled[key] = header
@@ -104,7 +106,7 @@ class Unit(NamedTuple):
         outputs = ["-MD", "-MT", "unit", "-MF", str(rule), "-o", str(output)]
         succeeded, log = self.compiler.run(
             [*self.flags, *search, *outputs, *arguments, str(source)],
-            [header.file.fileno()] if header else [],
+            [header.descriptor] if header else [],
         )
         if not succeeded:
             raise Rejected(log)

@@ -7,7 +7,7 @@ from cuda_mdspan._compile.reflection import PROBE_FILE
 
 _WAY_OUT = "Use target='cuda', or put another way under #ifdef CUDA_MDSPAN_CPU."
 _HINTS = {
-    r"Assembler messages|<inline asm>|error: .*(\basm\b|constraint '|invalid % escape)": (
+    r"Assembler messages|<inline asm>|error: .*(\basm\b|constraint ['\d]|invalid % escape)": (
         f"The CPU target cannot run inline PTX. {_WAY_OUT}"
     ),
     r"'(__\w+|tex\w+|surf\w+)' was not declared|undeclared identifier '(__|tex|surf)": (

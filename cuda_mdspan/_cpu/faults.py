@@ -16,6 +16,7 @@ class Failure(enum.IntEnum):
     ASSERTION = enum.auto()
     TRAP = enum.auto()
     DIVISION = enum.auto()
+    MISSING_RETURN = enum.auto()
     NULL_ACCESS = enum.auto()
     BAD_ACCESS = enum.auto()
     STACK_OVERFLOW = enum.auto()
@@ -47,6 +48,7 @@ _WORDING = {
     Failure.ASSERTION: "the assertion `{text}` failed",
     Failure.TRAP: "the kernel trapped",
     Failure.DIVISION: "an integer division by zero, or one that overflows",
+    Failure.MISSING_RETURN: "a function ended without returning a value",
     Failure.NULL_ACCESS: "an access through a null pointer",
     Failure.BAD_ACCESS: "an access to an address that is invalid or misaligned",
     Failure.STACK_OVERFLOW: "the thread ran out of stack",

@@ -1,6 +1,7 @@
 """The host compiler's flags for a module's options."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from cuda_mdspan._compile.source import Options
 from cuda_mdspan._cpu.compiler import Compiler
@@ -18,7 +19,8 @@ _ALWAYS = (
     "-fdiagnostics-color=never",
     "-Wno-attributes",
     "-Wno-psabi",
-    "-Werror=return-type",  # NVRTC only warns, but here such a function would run into the next.
+    "-Wno-narrowing",
+    "-Wno-return-type",  # A function that does run off its end fails the launch.
 )
 _GCC = (
     "-fno-gnu-unique",  # Each module has its own copy of an inline variable.
@@ -32,7 +34,7 @@ _CLANG = ("-ferror-limit=10", "-Wno-pass-failed", "-Wno-unknown-attributes")
 
 
 def base_flags(compiler: Compiler, options: Options, check_bounds: bool) -> list[str]:
-    checks = "integer-divide-by-zero" + ",bounds" * check_bounds
+    checks = "integer-divide-by-zero,return" + ",bounds" * check_bounds
     # Nothing stops an optimising clang from folding a static variable. Above -O1, gcc merges the failure
     # paths of different lines.
     optimise = not (options.get("debug") or compiler.is_clang)
@@ -72,7 +74,7 @@ def pre_include_flags(options: Options) -> list[str]:
 
 
 def _texts(option: str, value: object) -> Sequence[str]:
-    items = value if isinstance(value, list | tuple) else [value]
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) and item for item in items):
         raise ArgumentError(f"The option {option} must be text, or a list of texts, not {value!r}.")
     return items

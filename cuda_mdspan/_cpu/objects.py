@@ -14,9 +14,9 @@ _RELOCATION = struct.Struct("<Q2Iq")
 _SYMBOL_TABLE, _RELOCATIONS, _THREAD_LOCAL = 2, 4, 6
 
 # The marks of `__global__` and `__constant__` in detail/cpu/keywords.cuh.
-_KERNEL_ALIGNMENT, _CONSTANT_ALIGNMENT = 256, 512
+_KERNEL_ALIGNMENT, _CONSTANT_ALIGNMENT = 256, 2048
 _NOP_BYTES = {"x86_64": 1, "aarch64": 4}
-_OURS = "cuda_mdspan_"
+_BUILT_IN = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
 class _Symbol(NamedTuple):
@@ -74,11 +74,16 @@ class ObjectFile:
         }
 
     def pointee(self, pointer: str) -> str:
-        """The symbol whose address the variable `pointer` starts with."""
-        (used,) = (self._symbols[number] for number in self._uses[self._defined[pointer].section])
-        if used.name and not used.name.startswith("."):
-            return used.name
-        return next(name for name, symbol in self._defined.items() if name and symbol.section == used.section)
+        """The symbol whose address the variable `pointer` starts with. It is empty if there is none."""
+        for number in self._uses[self._defined[pointer].section]:
+            used = self._symbols[number]
+            if used.name and not used.name.startswith("."):
+                return used.name
+            # A static name is given as its section.
+            for name, symbol in self._defined.items():
+                if name and symbol.section == used.section:
+                    return name
+        return ""
 
     def dynamic_shared_arrays(self) -> list[str]:
         return [symbol.name for symbol in self._symbols if _is_dynamic_shared(symbol)]
@@ -105,4 +110,4 @@ class ObjectFile:
 
 
 def _is_dynamic_shared(symbol: _Symbol) -> bool:
-    return symbol.type == _THREAD_LOCAL and not symbol.section and not symbol.name.startswith(_OURS)
+    return symbol.type == _THREAD_LOCAL and not symbol.section and symbol.name not in _BUILT_IN

@@ -87,7 +87,9 @@ class CpuTarget:
     def _link(self, code: bytes) -> Library:
         aliases = [f'-Wl,--defsym="{name}"={_DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
         try:
-            linked = build.link(self._compiler, self._source.name, [code, self.runner.code], aliases)
+            linked = build.link(
+                self._compiler, self._source.name, [code, self.runner.code], [*aliases, "-Wl,--wrap=exit"]
+            )
         except Rejected as error:
             log = self._with_own_name(str(error))
             raise CompileError(f"{self._source.name} did not link:\n{log}") from None

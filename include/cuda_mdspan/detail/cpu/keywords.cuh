@@ -6,7 +6,7 @@
 // Kernels and constants are marked by alignments that nothing else has. Unlike a section or a visibility,
 // an alignment holds for templates and for static names. cuda_mdspan/_cpu/objects.py looks for them.
 #define __global__ __attribute__((used, aligned(256)))
-#define __constant__ __attribute__((used, aligned(512)))
+#define __constant__ __attribute__((used, aligned(2048)))
 #define __host__
 #define __device__
 #define __managed__
@@ -45,13 +45,22 @@
 
 #define __assert_fail cuda_mdspan_assert_fail
 
-// NVRTC has what these declare built in.
+// NVRTC has what these headers declare built in, except for a few old names that kernels like to use.
+#define gamma __host_gamma
+#define index __host_index
+#define random __host_random
+#define select __host_select
 #include <assert.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#undef gamma
+#undef index
+#undef random
+#undef select
+
 #include <new>
 #include <vector_functions.h>
 #include <vector_types.h>
@@ -62,10 +71,10 @@
 namespace __cpu = cuda_mdspan::detail::cpu;
 
 #pragma GCC visibility push(default)
-extern __thread const uint3 threadIdx asm("cuda_mdspan_thread_index");
-extern __thread const uint3 blockIdx asm("cuda_mdspan_block_index");
-extern __thread const dim3 blockDim asm("cuda_mdspan_block_size");
-extern __thread const dim3 gridDim asm("cuda_mdspan_grid_size");
+extern __thread const uint3 threadIdx;
+extern __thread const uint3 blockIdx;
+extern __thread const dim3 blockDim;
+extern __thread const dim3 gridDim;
 #pragma GCC visibility pop
 inline constexpr int warpSize = 32;
 

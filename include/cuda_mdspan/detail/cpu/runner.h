@@ -75,7 +75,7 @@ inline void run_block(workspace& space, const launch& work) {
   space.run_block();
   const bool is_intact = *end == filling && std::memcmp(end, end + 1, margin - 1) == 0;
   if (report& record = *space.outcome; !is_intact && record.kind == failure::none) {
-    record.kind = failure::shared_overrun, record.block = cuda_mdspan_block_index;
+    record.kind = failure::shared_overrun, record.block = blockIdx;
     record.rank = 1, record.found[0] = work.dynamic_shared_bytes;
   }
 }
@@ -103,16 +103,16 @@ bool cuda_mdspan_run(workspace* space, launch* work, report* outcome) {
     return false;
   }
   const signal_guard guard(on_signal, space->signal_stack, sizeof space->signal_stack);
-  const dims grid = cuda_mdspan_grid_size = work->grid;
+  const dims grid = gridDim = work->grid;
   const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
   const long long deadline = milliseconds() + 50;
-  cuda_mdspan_block_size = work->block;
+  blockDim = work->block;
   space->outcome = outcome;
   space->configure(*work);
   scheduler::running = space;
   do {
     const unsigned long long number = work->next_block++, row = number / grid.x;
-    cuda_mdspan_block_index = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
+    blockIdx = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
     run_block(*space, *work);
   } while (outcome->kind == failure::none && work->next_block != blocks && milliseconds() < deadline);
   scheduler::running = nullptr;
@@ -135,7 +135,7 @@ void cuda_mdspan_fail(failure kind, unsigned rank, const long long* found,
   if (report& record = current_report(); record.kind == failure::none) {
     record.kind = kind;
     record.rank = rank < report::max_rank ? rank : report::max_rank;
-    record.block = cuda_mdspan_block_index, record.thread = cuda_mdspan_thread_index;
+    record.block = blockIdx, record.thread = threadIdx;
     for (unsigned r = 0; r != record.rank; ++r) {
       record.found[r] = found[r], record.extents[r] = extents ? extents[r] : 0;
     }
@@ -148,6 +148,11 @@ void cuda_mdspan_assert_fail(const char* condition, const char*, unsigned, const
   current_report().text = condition;
   cuda_mdspan_fail(failure::assertion);
 }
+
+// A kernel's calls of exit come here. That is how cuda::std::terminate ends on the host.
+void __wrap_exit(int) { cuda_mdspan_fail(failure::trap); }
+
+void __ubsan_handle_missing_return(void*) { cuda_mdspan_fail(failure::missing_return); }
 
 void __ubsan_handle_divrem_overflow_abort(void*, void*, void*) { cuda_mdspan_fail(failure::division); }
 

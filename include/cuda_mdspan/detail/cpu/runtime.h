@@ -12,6 +12,7 @@ enum class failure : unsigned {
   assertion,
   trap,
   division,
+  missing_return,
   null_access,
   bad_access,
   stack_overflow,

@@ -12,11 +12,11 @@ struct dims {
   unsigned x, y, z;
 };
 
-// Kernels know these as threadIdx, blockIdx, blockDim and gridDim.
+// keywords.cuh declares these to kernels.
 #pragma GCC visibility push(default)
 extern "C" {
-__thread dims cuda_mdspan_thread_index, cuda_mdspan_block_index;
-__thread dims cuda_mdspan_block_size, cuda_mdspan_grid_size;
+__thread dims threadIdx, blockIdx;
+__thread dims blockDim, gridDim;
 }
 #pragma GCC visibility pop
 
@@ -121,7 +121,7 @@ private:
   static void work() {
     scheduler& self = *running;
     const launch& job = *self.launch_;
-    dims& index = cuda_mdspan_thread_index;
+    dims& index = threadIdx;
     while (self.started_ != self.count_) {
       self.current_ = self.in_order(self.started_++, self.count_);
       index = self.threads_[self.current_].index;
@@ -175,7 +175,7 @@ private:
       break_standstill();
     }
     current_ = ready_[first_ready_++ % max_threads];
-    cuda_mdspan_thread_index = threads_[current_].index;
+    threadIdx = threads_[current_].index;
     return *(fiber_ = threads_[current_].home);
   }
 
