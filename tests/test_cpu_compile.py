@@ -56,6 +56,7 @@ def test_the_environment_chooses_the_target(monkeypatch):
     [
         {"define_macro": "VALUE=20"},
         {"define_macro": ("VALUE", "20")},
+        {"define_macro": ["N=4", "T=5", "VALUE=N*T"]},
         {"define_macro": [("VALUE", "TWO * 10"), "TWO=(1 + 1)", "BAD"], "undefine_macro": "BAD"},
         {"define_macro": "VALUE=(__cplusplus / 100 % 100)", "std": "c++20"},
     ],

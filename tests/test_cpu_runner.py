@@ -150,6 +150,16 @@ def test_the_reverse_order_exposes_a_missing_barrier(monkeypatch):
     assert out[1].tolist() == [2, 1, 1, 1]
 
 
+@pytest.mark.parametrize("command", ["clang++", "g++ -DCUDA_MDSPAN_PORTABLE_FIBERS"])
+def test_clang_and_the_portable_path_run_full_blocks_through_barriers(command, monkeypatch):
+    if not shutil.which(command.split()[0]):
+        pytest.skip(f"needs {command}")
+    monkeypatch.setenv("CXX", command)
+    total = np.zeros(1, "i4")
+    cm.Module(SOURCE, target="cpu", check_bounds=False).get_kernel("sum")[3, 1024](total, 2)
+    assert total[0] == 3 * 1024 * 2
+
+
 def test_an_unknown_order_is_refused(monkeypatch):
     monkeypatch.setenv("CUDA_MDSPAN_THREAD_ORDER", "random")
     with pytest.raises(cm.ArgumentError, match="must be 'forward' or 'reverse', not 'random'"):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
-from cuda_mdspan._compile.includes import Stamps, are_current, stamp_includes
+from cuda_mdspan._compile.includes import Stamps, are_certain, are_current, stamp_includes
 from cuda_mdspan._cpu.compiler import Compiler
 
 _MOST_PRECOMPILED = 4
@@ -61,14 +61,14 @@ class Unit(NamedTuple):
     def compile(self, label: str, finish: Callable[[bytes, str], Compiled]) -> Compiled:
         """`finish` takes the object file and the log. A failure raises Rejected, with the bare log."""
 
-        def run() -> tuple[Compiled, Stamps | None]:
+        def run() -> tuple[Compiled, Stamps]:
             code, log, stamps = self._compile()
             return finish(code, log), stamps
 
         key = hashlib.sha256(ascii((self, header_folders())).encode()).digest()
         return cached(f"{label} for the CPU", None if "__has_include" in self.code else key, run)
 
-    def _compile(self) -> tuple[bytes, str, Stamps | None]:
+    def _compile(self) -> tuple[bytes, str, Stamps]:
         with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as name:
             folder = Path(name)
             prefix, unit, output = folder / ".prefix.h", folder / ".unit.cpp", folder / ".unit.o"
@@ -89,7 +89,7 @@ class Unit(NamedTuple):
             if not header or not are_current(header.stamps):
                 output = prefix.with_name(".precompiled")
                 _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, output)
-                if stamps is None:
+                if not are_certain(stamps):
                     return None
                 header = _Precompiled(output, stamps)
             if len(_precompiled) == _MOST_PRECOMPILED:
@@ -99,7 +99,7 @@ class Unit(NamedTuple):
 
     def _run(
         self, arguments: list[str], source: Path, output: Path, header: _Precompiled | None = None
-    ) -> tuple[str, Stamps | None]:
+    ) -> tuple[str, Stamps]:
         rule, started = output.with_name(".rule"), time.time_ns()
         # To name a folder that the compiler has already would move it, and break its #include_next.
         search = [f"-isystem{folder}" for folder in header_folders() if folder not in self.compiler.folders]

@@ -8,7 +8,7 @@ from cuda_mdspan._errors import BoundsError, LaunchError
 
 
 class Failure(enum.IntEnum):
-    """`failure` in detail/cpu/runtime.h."""
+    """`failure` in detail/cpu/runtime.cuh."""
 
     BAD_INDEX = 1
     MISMATCHED_EXTENTS = enum.auto()

@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 
 from cuda_mdspan._compile import reflection
-from cuda_mdspan._compile.cache import Compiled, save_source
+from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.headers import include_lines
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._cpu import build, diagnostics, flags
 from cuda_mdspan._cpu.compiler import host_compiler
@@ -36,8 +37,7 @@ class CpuTarget:
         self.runner = runner_for(self._compiler)
         self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
         # The compiler quotes a line, and a debugger shows it, only from a file.
-        name = os.path.basename(source.name) or Source.name
-        self._path = source.name if source.is_file else save_source(source.text, name)
+        self._path = source.shown_name({"lineinfo": True})
         self._libraries: dict[bytes, Library] = {}
 
     def compile(
@@ -55,7 +55,9 @@ class CpuTarget:
             raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
 
     def _unit(self, names: list[str], questions: str, headers: Sequence[str]) -> build.Unit:
-        code = _include(headers) + Source(self._source.text, self._path, True).for_compiler(self._options)
+        code = include_lines(headers, self._options) + Source(
+            self._source.text, self._path, True
+        ).for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
         for at, name in enumerate(names):
             code += f"auto* cuda_mdspan_kernel_{at} = &{name};\n"
@@ -66,7 +68,9 @@ class CpuTarget:
             self._compiler,
             [*flags.base_flags(self._compiler, self._options, self._check_bounds), *preprocessor],
             code,
-            prefix=_include([_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds]),
+            prefix=include_lines(
+                [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds], self._options
+            ),
             may_precompile=not preprocessor,
             user_folders=[self._source.folder, *self._options["include_path"]],
             late_flags=[f"-iquote{self._source.folder or '.'}", *flags.pre_include_flags(self._options)],
@@ -130,7 +134,3 @@ class CpuImage:
 
     def read(self, symbol: str, size: int) -> bytes:
         return ctypes.string_at(self._library.address(symbol), size)
-
-
-def _include(headers: Sequence[str]) -> str:
-    return "".join(f"#include <{header}>\n" for header in headers)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cuda_mdspan/detail/bounds.cuh>
-#include <cuda_mdspan/detail/cpu/runtime.h>
+#include <cuda_mdspan/detail/cpu/runtime.cuh>
 
 [[gnu::always_inline]] inline void cuda_mdspan::detail::report_fault(fault kind, unsigned rank,
                                                                      const long long* found,

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <cuda_mdspan/detail/cpu/runtime.h>
+#include <cuda_mdspan/detail/cpu/runtime.cuh>
 
 namespace cuda_mdspan::detail::cpu {
 

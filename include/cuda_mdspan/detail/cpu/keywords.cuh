@@ -65,7 +65,7 @@
 #include <vector_functions.h>
 #include <vector_types.h>
 
-#include <cuda_mdspan/detail/cpu/runtime.h>
+#include <cuda_mdspan/detail/cpu/runtime.cuh>
 
 // CUDA's functions are global, and reach their helpers through this reserved name.
 namespace __cpu = cuda_mdspan::detail::cpu;

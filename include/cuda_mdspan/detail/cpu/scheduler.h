@@ -4,7 +4,7 @@
 #pragma once
 
 #include <cuda_mdspan/detail/cpu/fiber.h>
-#include <cuda_mdspan/detail/cpu/runtime.h>
+#include <cuda_mdspan/detail/cpu/runtime.cuh>
 
 namespace cuda_mdspan::detail::cpu {
 

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include <cuda_mdspan/detail/cpu/keywords.cuh>
-#include <cuda_mdspan/detail/cpu/runtime.h>
+#include <cuda_mdspan/detail/cpu/runtime.cuh>
 
 // These are macros so that each place in the source has a number, however the compiler copies or merges it.
 #define __syncthreads() __cuda_mdspan_sync(__COUNTER__, __LINE__)
