@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from cuda_mdspan import _limits
 from cuda_mdspan._bounds import FailureRecord
-from cuda_mdspan._compile import elf, nvrtc, reflection
+from cuda_mdspan._compile import elf, nvrtc, patterns, reflection
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.includes import require_unchanged
 from cuda_mdspan._compile.names import variable_name
@@ -60,8 +60,9 @@ class GpuTarget:
         compiled = nvrtc.Unit(
             self._source,
             self._options | {"arch": arch or self._arch},
-            first=[reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds],
-            headers=headers,
+            # With both headers that ask questions, all the module's compiles share a precompiled header.
+            first=[reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds],
+            headers=[header for header in headers if header != patterns.HEADER],
             questions=questions,
             names=kernels,
         ).compile()

@@ -58,8 +58,7 @@ def _mark_ours(log: str, name: str, last: int) -> str:
     def unless_users(replacement: str) -> Callable[[re.Match[str]], str]:
         return lambda found: found[0] if int(found[1]) <= last else replacement
 
-    # The name may keep the escapes that it has in a #line directive.
-    shown = "".join(r"\\?" * (character in '\\"') + re.escape(character) for character in name)
+    shown = re.escape(name)
     log = re.sub(rf"(?m)^{shown}\((\d+)\)", unless_users(f"{PROBE_FILE}(1)"), log)
     return re.sub(rf"(?m) at line (\d+)(?: of {shown})?$", unless_users(""), log)
 

@@ -21,7 +21,7 @@ from cuda_mdspan._compile import diagnostics, elf, trace
 from cuda_mdspan._compile.cache import Compiled, cached, logger
 from cuda_mdspan._compile.headers import include_lines, system_folders
 from cuda_mdspan._compile.includes import Stamps, are_certain, stamp_includes, stamp_some
-from cuda_mdspan._compile.precompiled import Precompiled, Shelf, leading_includes
+from cuda_mdspan._compile.precompiled import Precompiled, Shelf, is_worth_it, leading_includes
 from cuda_mdspan._compile.reflection import PROBE_FILE
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._errors import CompileError
@@ -81,20 +81,20 @@ class Unit:
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
         self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
         self._options["include_path"] = [*options["include_path"], *system_folders()]
+        pre_includes = options.get("pre_include") or []
+        self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
         leading = leading_includes(source.text, self._user_folders, system_folders())
-        self._prefix = include_lines([*first, *leading], options)
-        self._precompiles = (bool(leading) or len(first) > 1) and not options.get("pre_include")
-        start = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + include_lines(headers, options)
+        self._prefix = include_lines([*first, *leading, *headers], options)
+        self._precompiles = is_worth_it([*first, *leading, *headers]) and not options.get("pre_include")
         directive, text = source.for_compiler(options).split("\n", 1)
-        self._traced_code = f"{start}{directive}\n{trace.without_line_directives(text)}{questions}"
-        self._code = f"{start}{directive}\n{text}{questions}"
-        # For the trace's sake, our questions are told from the source by their line numbers where that works.
-        self._last_line: tuple[str, int] | None = (source.shown_name(options), text.count("\n"))
-        if self._code != self._traced_code and questions:
-            self._code = f'{start}{directive}\n{text}#line 1 "{PROBE_FILE}"\n{questions}'
-        if self._code != self._traced_code:
-            self._last_line = None
+        self._code = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + f"{directive}\n{text}"
+        self._code += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
+        # A traced compile has no #line. It takes the prefix from a file, so that the source's lines keep
+        # their numbers, and our questions are told by theirs.
+        plain = trace.without_line_directives(text)
+        self._traced_code, self._last_line = plain + questions, (source.name, text.count("\n"))
+        self._needs_lines = plain != text or source.shown_name(options) != source.name
 
     def compile(self) -> Compiled:
         return cached(f"{self._source.name} for {self._options['arch']}", self._cache_key(), self._compile)
@@ -116,16 +116,16 @@ class Unit:
 
     def _compile(self) -> tuple[Compiled, Stamps]:
         started = time.time_ns()
-        first = self._options.get("pre_include") or []
-        first = [first] if isinstance(first, str) else first
-        likely = trace.likely_headers(self._source.text, self._user_folders, first)
+        likely = trace.likely_headers(self._source.text, self._user_folders, self._pre_includes)
         if self._is_ours and not any(likely.values()) and (found := _attempt(self._compile_traced)):
             return found[0], stamp_includes(found[1], self._user_folders, system_folders(), started)
-        compiled = (self._is_ours and _attempt(self._compile_untraced)) or self._run(self._code, self._names)
-        return compiled, stamp_some(likely)
+        compiled = _attempt(self._compile_untraced) if self._is_ours else None
+        return compiled or self._run(self._code, self._names), stamp_some(likely)
 
     def _compile_traced(self, folder: str) -> tuple[Compiled, set[str]]:
-        exact = None if self._code == self._traced_code else self._run(self._code, self._names)
+        if _workshop.is_spoiled:
+            raise trace.Spoiled
+        exact = self._run(self._code, self._names) if self._needs_lines else None
         key, header = self._shelf_key("traced"), None
         if self._precompiles:
             header = _workshop.shelf.get(key) or self._precompile(key, folder)
@@ -139,10 +139,10 @@ class Unit:
         return exact or compiled, included
 
     def _precompile(self, key: str, folder: str) -> Precompiled | None:
-        """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
+        """This takes a compile of its own, since NVRTC would take in the user's leading headers too."""
         started = time.time_ns()
         try:
-            _, included = self._trace(self._prefix, [], folder, create_pch=f"{folder}/pch")
+            _, included = self._trace("", [], folder, create_pch=f"{folder}/pch")
         except diagnostics.Rejected:
             return None  # The compile proper shows the error in its place.
         stamps = stamp_includes(included, self._user_folders, system_folders(), started)
@@ -168,10 +168,15 @@ class Unit:
     def _trace(self, code: str, names: list[str], folder: str, **extra: object) -> tuple[Compiled, set[str]]:
         if _workshop.is_spoiled:
             raise trace.Spoiled
+        prefix = f"{folder}/prefix.h"
+        Path(prefix).write_text(self._prefix, "utf-8")
+        # NVRTC's own cache could answer without writing the trace.
+        extra |= {"fdevice_time_trace": f"{folder}/trace", "no_cache": True}
         try:
-            # NVRTC's own cache could answer without writing the trace.
-            compiled = self._run(code, names, fdevice_time_trace=f"{folder}/trace", no_cache=True, **extra)
-            return compiled, trace.read_included(f"{folder}/trace.json")
+            compiled = self._run(
+                code, names, self._last_line, pre_include=[prefix, *self._pre_includes], **extra
+            )
+            return compiled, trace.read_included(f"{folder}/trace.json") - {prefix}
         except trace.Spoiled:
             logger.info("NVRTC can no longer list included files, so this process adds no more to the cache")
             _workshop.is_spoiled = True
@@ -180,15 +185,17 @@ class Unit:
             # The next compile would append to it, and then fail to read it.
             Path(folder, "trace.json").unlink(missing_ok=True)
 
-    def _run(self, code: str, names: list[str], **extra: object) -> Compiled:
+    def _run(
+        self, code: str, names: list[str], last_line: tuple[str, int] | None = None, **extra: object
+    ) -> Compiled:
         log = io.StringIO()
-        with _explained(self._source.name, self._last_line):
+        with _explained(self._source.name, last_line):
             # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
             options = ProgramOptions(**self._options | extra)
             result = Program(code, "c++", options).compile("cubin", name_expressions=names, logs=log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
         return Compiled(
-            _unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue(), self._last_line)
+            _unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue(), last_line)
         )
 
 

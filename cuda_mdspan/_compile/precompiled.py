@@ -15,7 +15,7 @@ _MOST_HEADERS = 4
 _HEAP_BYTES = 1 << 30
 
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
-_WORTH_IT = ("cuda/", "cuda_mdspan/", "cub/", "thrust/", "cooperative_groups")
+_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/(reflect|pattern))|cub/|thrust/|cooperative_groups"
 
 
 class Precompiled(NamedTuple):
@@ -44,7 +44,11 @@ def leading_includes(text: str, user_folders: Sequence[str], system_folders: Seq
         if not any(Path(folder, header).exists() for folder in system_folders):
             break
         headers.append(header)
-    return headers if any(header.startswith(_WORTH_IT) for header in headers) else []
+    return headers if is_worth_it(headers) else []
+
+
+def is_worth_it(headers: Sequence[str]) -> bool:
+    return any(re.match(_WORTH_IT, header) for header in headers)
 
 
 class Shelf:

@@ -1,8 +1,8 @@
 """The files that a compile included. NVRTC has no -M, but its time trace names every one.
 
-The trace copes with one `#line` directive. More of them make it lose files, spoil the traces of later
-compiles, and can crash the process, so such code is kept away from it. A compile that dies inside a
-header also spoils all later traces in its process. That can only be noticed.
+A `#line` directive makes it lose files, spoils the traces of later compiles, and can crash the process,
+so such code is kept away from it. A compile that dies inside a header also spoils all later traces in
+its process. That can only be noticed.
 """
 
 import json
