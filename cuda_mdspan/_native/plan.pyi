@@ -1,0 +1,6 @@
+from cuda_mdspan._signature import Signature
+
+class Plan:
+    def __init__(self, signature: Signature) -> None: ...
+    @property
+    def signature(self) -> Signature: ...

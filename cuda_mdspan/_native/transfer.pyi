@@ -1,0 +1,1 @@
+PINNED_CAP: int
