@@ -8,6 +8,7 @@ import pytest
 from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
+from cuda_mdspan._cpu.compiler import host_compiler
 
 THREADS = (
     HEADER
@@ -60,6 +61,17 @@ __global__ void aliases(int* out) {
   if (threadIdx.x == 0) first[0] = 7, fixed = 8;
   __syncthreads();
   if (threadIdx.x == 1) out[0] = second[0], out[1] = fixed;
+}
+
+static __global__ void overwrite(int* __restrict__ out, int* place) {
+  __shared__ int value;
+  if (threadIdx.x == 0) value = *place = 1;
+  __syncthreads();
+  const int first = value + *place;
+  __syncthreads();
+  if (threadIdx.x == 1) value = *place = 20;
+  __syncthreads();
+  out[threadIdx.x] = first + value + *place;
 }
 
 __global__ void early_exit(int* out, int first, int end) {
@@ -311,6 +323,12 @@ def test_dynamic_shared_arrays_are_one_memory_apart_from_the_static(kernel, xp):
     assert out.tolist() == [7, 8]
 
 
+def test_memory_is_read_afresh_after_a_barrier(kernel, xp):
+    out = xp.zeros(3, "i4")
+    kernel("overwrite")[1, 3](out, xp.zeros(1, "i4"))
+    assert out.tolist() == [42] * 3
+
+
 @pytest.mark.parametrize(("first", "end"), [(0, 40), (40, 96), (10, 11)])
 def test_a_barrier_does_not_wait_for_threads_that_have_exited(kernel, xp, first, end):
     out = xp.full(96, -1, "i4")
@@ -392,7 +410,9 @@ def test_printf_reaches_standard_output(target, capfd):
     assert capfd.readouterr().out == "thread 2 has 1.50\n"
 
 
-def test_launch_bounds_limit_the_block_and_size_the_default_one(kernel, xp):
+def test_launch_bounds_limit_the_block_and_size_the_default_one(kernel, target, xp):
+    if target == "cpu" and host_compiler().is_clang:
+        pytest.skip("clang++ does not record __launch_bounds__")
     out = xp.zeros(1, "i4")
     kernel("bounded").forall(1000)(out)
     assert out.tolist() == [96]
