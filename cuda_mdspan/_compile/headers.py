@@ -50,16 +50,33 @@ def include_lines(headers: Sequence[str], options: Mapping[str, Any]) -> str:
     )
 
 
+def early_macros(options: Mapping[str, Any]) -> list[Any]:
+    """The macros in `options` that `include_lines` does not define. T would break NVRTC's own header too."""
+    late = () if options.get("pre_include") else _macros(options).keys() & _our_words()
+    return [macro for macro in _listed(options) if not (found := _split(macro)) or found[1] not in late]
+
+
+def _listed(options: Mapping[str, Any]) -> list[Any]:
+    given = options.get("define_macro", [])
+    is_one = not isinstance(given, list | tuple) or (isinstance(given, tuple) and len(given) == 2)
+    return [given] if is_one else list(given)
+
+
+def _split(macro: object) -> re.Match[str] | None:
+    """A macro's name, parameters and value. What has none of the usual forms is left to cuda.core."""
+    if isinstance(macro, tuple) and len(macro) == 2 and all(isinstance(part, str) for part in macro):
+        macro = "=".join(macro)
+    return re.fullmatch(r"(\w+)(\([^=\n]*\))?(?:=(.*))?", macro) if isinstance(macro, str) else None
+
+
 def _macros(options: Mapping[str, Any]) -> dict[str, str]:
     """What follows each macro's name in its definition."""
-    given, undone = options.get("define_macro", []), options.get("undefine_macro", ())
-    macros = {}
-    for macro in [given] if isinstance(given, str | tuple) else given:
-        text = "=".join(map(str, macro)) if isinstance(macro, tuple) else str(macro)
-        if found := re.fullmatch(r"(\w+)(\([^=\n]*\))?(?:=(.*))?", text):
-            macros[found[1]] = f"{found[2] or ''} {'1' if found[3] is None else found[3]}"
-    undone = [undone] if isinstance(undone, str) else undone
-    return {name: rest for name, rest in macros.items() if name not in undone}
+    undone = options.get("undefine_macro", ())
+    return {
+        found[1]: f"{found[2] or ''} {'1' if found[3] is None else found[3]}"
+        for found in map(_split, _listed(options))
+        if found and found[1] not in ([undone] if isinstance(undone, str) else undone)
+    }
 
 
 @functools.cache

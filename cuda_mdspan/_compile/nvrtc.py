@@ -19,7 +19,7 @@ from cuda.core.utils import make_program_cache_key
 
 from cuda_mdspan._compile import diagnostics, elf, trace
 from cuda_mdspan._compile.cache import Compiled, cached, logger
-from cuda_mdspan._compile.headers import include_lines, system_folders
+from cuda_mdspan._compile.headers import early_macros, include_lines, system_folders
 from cuda_mdspan._compile.includes import Stamps, are_certain, stamp_includes, stamp_some
 from cuda_mdspan._compile.precompiled import Precompiled, Shelf, is_worth_it, leading_includes
 from cuda_mdspan._compile.reflection import PROBE_FILE
@@ -81,6 +81,8 @@ class Unit:
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
         self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
         self._options["include_path"] = [*options["include_path"], *system_folders()]
+        if "define_macro" in options:
+            self._options["define_macro"] = early_macros(options) or None
         pre_includes = options.get("pre_include") or []
         self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)

@@ -1,0 +1,92 @@
+"""Modules and kernels travel to other processes."""
+
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+import cuda_mdspan as cm
+
+SOURCE = """
+__constant__ int offset;
+__constant__ const int* pointer;
+__global__ void plain(int* out) { *out = VALUE + offset; }
+template <class T, int N = 2> __global__ void times(T* out) { *out = N * VALUE + offset; }
+"""
+
+
+def result(kernel, dtype="int32"):
+    out = np.zeros(1, dtype)
+    kernel[1, 1](out)
+    return out[0]
+
+
+def again(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.fixture
+def made(target):
+    return cm.Module(SOURCE, {"define_macro": "VALUE=7"}, target=target)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("plain", 7), ("times", 14), ("times<auto, 3>", 21), ("times<int, 4>", 28)]
+)
+def test_a_kernel_survives_with_its_options(made, name, expected):
+    assert result(again(made.get_kernel(name))) == expected
+
+
+def test_a_specialized_kernel_stays_specialized(made):
+    kernel = again(made.get_kernel("times").specialize(np.zeros(1)))
+    assert result(kernel, "float64") == 14
+    with pytest.raises(cm.ArgumentError, match="int32"):
+        result(kernel, "int32")
+
+
+def test_a_copy_has_the_values_that_were_set_and_then_its_own(made):
+    made.set_global("offset", 100)
+    copy = again(made)
+    made.set_global("offset", 200)
+    assert (result(copy.get_kernel("plain")), result(copy.get_kernel("times"))) == (107, 114)
+
+
+def test_kernels_that_are_pickled_together_share_their_module(made):
+    copy, kernel = again((made, made.get_kernel("plain")))
+    assert copy.get_kernel("plain") is kernel
+
+
+def test_the_target_does_not_follow_the_other_process(made, monkeypatch):
+    monkeypatch.setenv("CUDA_MDSPAN_TARGET", "cuda" if made.target == "cpu" else "cpu")
+    assert again(made).target == made.target
+
+
+def test_a_module_from_a_file_carries_its_text(tmp_path):
+    path = tmp_path / "k.cu"
+    path.write_text("__global__ void k(short) {}")
+    data = pickle.dumps(cm.Module.from_file(path).get_kernel("k"))
+    path.unlink()
+    assert str(pickle.loads(data).signature) == "short"
+
+
+def test_a_module_is_refused_while_a_variable_holds_an_address(made, xp):
+    made.set_global("pointer", xp.zeros(1, "int32"))
+    with pytest.raises(cm.Error, match="pointer holds an address"):
+        pickle.dumps(made)
+    made.set_global("pointer", None)
+    assert again(made).get_global("pointer") == 0
+
+
+def test_a_spawned_process_runs_a_kernel(made):
+    made.set_global("offset", 100)
+    kernels = [made.get_kernel("plain"), made.get_kernel("times")]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert list(pool.map(result, kernels, timeout=300)) == [107, 114]
+
+
+def test_an_error_travels_back_from_a_worker():
+    with pytest.raises(cm.CompileError) as caught:
+        cm.Module("__global__ void k() { oops(); }")
+    assert (type(again(caught.value)), str(again(caught.value))) == (cm.CompileError, str(caught.value))

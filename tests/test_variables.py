@@ -1,0 +1,182 @@
+"""`set_global` and `get_global`, and which kernels share a module's variables."""
+
+import numpy as np
+import pytest
+
+import cuda_mdspan as cm
+from tests.support import module, to_numpy
+
+SOURCE = """
+struct Pair { int a; float b; };
+__constant__ float gain = 2;
+__constant__ int table[2][3];
+__device__ int counter = 5;
+__device__ const int fixed[2] = {1, 2};
+namespace ns { __device__ double nested; }
+static __constant__ int internal = 1;
+__device__ float3 vector;
+__device__ Pair pair;
+__device__ const float* pointer;
+__global__ void count() { ++counter; }
+__global__ void look(float* out, int i) {
+  out[0] = gain, out[1] = table[1][2], out[2] = ns::nested, out[3] = internal, out[4] = vector.z;
+  out[5] = pair.b, out[6] = fixed[i], out[7] = pointer ? pointer[1] : 0;
+}
+"""
+TEMPLATE = "template <class T> __global__ void k(T* out) { *out = READ; }\n"
+TABLE = np.arange(6, dtype="int32").reshape(2, 3)
+
+
+def seen(made, xp):
+    out = xp.zeros(8, "float32")
+    made.get_kernel("look")[1, 1](out, 1)
+    return to_numpy(out)
+
+
+def result(kernel, xp, dtype):
+    out = xp.zeros(1, dtype)
+    kernel[1, 1](out)
+    return to_numpy(out)[0]
+
+
+@pytest.fixture
+def made(target):
+    return cm.Module(SOURCE, target=target)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "slot", "expected"),
+    [
+        ("gain", 0.5, 0, 0.5),
+        ("table", TABLE, 1, 5),
+        ("table", TABLE[::-1, ::-1], 1, 0),
+        ("table", [[0, 0, 0], (0, 0, 9)], 1, 9),
+        ("ns::nested", 3, 2, 3),
+        ("internal", 4, 3, 4),
+        ("vector", (1, 2, 3), 4, 3),
+        ("pair", np.array((1, 2.5), "i4, f4"), 5, 2.5),
+    ],
+)
+def test_a_kernel_sees_what_was_set(made, xp, name, value, slot, expected):
+    made.set_global(name, value)
+    assert seen(made, xp)[slot] == expected
+
+
+def test_a_variable_may_be_set_again_between_launches(made, xp):
+    assert seen(made, xp)[0] == 2
+    made.set_global("gain", 3)
+    assert seen(made, xp)[0] == 3
+
+
+def test_an_array_variable_takes_the_targets_own_strided_array(made, xp):
+    made.set_global("table", xp.arange(12, dtype="int32").reshape(3, 4).T[::-2])
+    np.testing.assert_array_equal(made.get_global("table"), np.arange(12).reshape(3, 4).T[::-2])
+
+
+def test_a_value_comes_back_with_its_type_and_shape(made):
+    assert (made.get_global("gain"), made.get_global("gain").dtype) == (2, np.float32)
+    np.testing.assert_array_equal(made.get_global("table"), np.zeros((2, 3), "int32"), strict=True)
+    np.testing.assert_array_equal(made.get_global("vector"), np.zeros(3, "float32"), strict=True)
+
+
+def test_get_global_sees_all_earlier_launches(made):
+    for _ in range(3):
+        made.get_kernel("count")[1, 1]()
+    assert made.get_global("counter") == 8
+
+
+def test_modules_of_one_source_have_separate_variables(made, target):
+    other = cm.Module(SOURCE, target=target)
+    made.get_kernel("count")[1, 1]()
+    assert (made.get_global("counter"), other.get_global("counter")) == (6, 5)
+
+
+def test_modules_of_one_source_have_separate_statics(target, xp):
+    source = "__global__ void k(int* out) { static int calls; *out = ++calls; }"
+    assert [result(cm.Module(source, target=target).get_kernel("k"), xp, "int32") for _ in range(2)] == [1, 1]
+
+
+def test_a_pointer_keeps_its_array_alive(made, xp):
+    made.set_global("pointer", xp.full(256, 7, "float32"))
+    _others = [xp.full(256, 1, "float32") for _ in range(8)]
+    assert seen(made, xp)[7] == 7
+
+
+def test_a_gpu_pointer_refuses_a_host_array():
+    with pytest.raises(cm.ArgumentError, match="pointer"):
+        module(SOURCE).set_global("pointer", np.zeros(2, "float32"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("counter", 1.5, "counter"),
+        ("counter", 2**31, "counter"),
+        ("table", TABLE.astype("int64"), "int64"),
+        ("table", TABLE.T, "extent"),
+        ("table", [[1, 2, 3], [4, 5]], r"table\[1\] has extent 3"),
+        ("fixed", [3, 4], "is const"),
+    ],
+)
+def test_a_value_that_does_not_suit_is_refused(name, value, message):
+    with pytest.raises(cm.ArgumentError, match=message):
+        module(SOURCE).set_global(name, value)
+
+
+def test_an_unknown_name_lists_the_variables(target):
+    known = "counter, fixed, gain, internal, ns::nested, pair, pointer, table, vector."
+    with pytest.raises(cm.CompileError, match=f"Its variables are: {known}"):
+        module(SOURCE, target).get_global("missing")
+
+
+def test_set_global_reaches_present_and_future_instantiations(target, xp):
+    made = cm.Module("__constant__ int READ;\n" + TEMPLATE, target=target)
+    kernel = made.get_kernel("k")
+    assert result(kernel, xp, "int32") == 0
+    made.set_global("READ", 7)
+    assert (result(kernel, xp, "int32"), result(kernel, xp, "float64")) == (7, 7)
+
+
+@pytest.mark.parametrize("compiler", ["cuda", "cpu"])
+@pytest.mark.parametrize(
+    "state",
+    [
+        "__device__ int n;\n#define READ ++n",
+        "namespace { __device__ int n; }\n#define READ ++n",
+        "template <int> __device__ int n;\n#define READ ++n<0>",
+        "__device__ int next() { static int n; return ++n; }\n#define READ next()",
+    ],
+    ids=["plain", "anonymous", "template", "static"],
+)
+def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
+    made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
+    made.get_kernel("k<int>")
+    with pytest.raises(cm.CompileError, match=r"own copy of .*\bn\b.*\n.*name_expressions=\['k<float>'"):
+        made.get_kernel("k<float>")
+
+
+@pytest.mark.parametrize("compiler", ["cuda", "cpu"])
+@pytest.mark.parametrize(
+    "state",
+    [
+        "__device__ const int t[2] = {1, 2};\n#define READ t[threadIdx.x]",
+        "__global__ void other(int* out) { static int n; *out = ++n; }\n#define READ 1",
+    ],
+    ids=["const", "a kernel's own static"],
+)
+def test_what_cannot_come_apart_allows_more_instantiations(compiler, state):
+    made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
+    assert [str(made.get_kernel(f"k<{name}>").signature) for name in ("int", "float")] == ["int*", "float*"]
+
+
+def test_name_expressions_share_variables_with_inferred_calls(target, xp):
+    source = f"__device__ int n;\n#define READ ++n\n{TEMPLATE}"
+    made = cm.Module(source, name_expressions=["k<int>", "k< float >"], target=target)
+    assert [result(made.get_kernel("k"), xp, dtype) for dtype in ("int32", "float32")] == [1, 2]
+    assert made.get_global("n") == 2
+
+
+def test_get_global_reads_the_copy_that_a_lone_instantiation_writes(target, xp):
+    made = cm.Module(f"__device__ int n;\n#define READ ++n\n{TEMPLATE}", target=target)
+    made.set_global("n", 10)
+    assert result(made.get_kernel("k"), xp, "int32") == made.get_global("n") == 11
