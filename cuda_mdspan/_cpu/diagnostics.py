@@ -19,6 +19,7 @@ _HINTS = {
 def tidy(log: str) -> str:
     """The log without the trail of our own includes, and without totals."""
     noise = r"(In file included| +) from .*(<command.line>|<built-in>|/\.prefix\.h)|\d+ \w+.* generated\.$"
+    noise += rf"|{PROBE_FILE}:[\d:]+ +(required from|note: )"
     return "\n".join(line for line in log.splitlines() if not re.match(noise, line)).strip()
 
 

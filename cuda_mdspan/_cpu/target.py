@@ -9,6 +9,7 @@ from cuda_mdspan._compile import reflection
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import include_lines
+from cuda_mdspan._compile.precompiled import leading_includes
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._cpu import build, diagnostics, flags
 from cuda_mdspan._cpu.compiler import host_compiler
@@ -55,6 +56,9 @@ class CpuTarget:
             raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
 
     def _unit(self, names: list[str], questions: str, headers: Sequence[str]) -> build.Unit:
+        user_folders = [self._source.folder, *self._options["include_path"]]
+        if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
+            headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
         code = include_lines(headers, self._options) + Source(
             self._source.text, self._path, True
         ).for_compiler(self._options)
@@ -72,7 +76,7 @@ class CpuTarget:
                 [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds], self._options
             ),
             may_precompile=not preprocessor,
-            user_folders=[self._source.folder, *self._options["include_path"]],
+            user_folders=user_folders,
             late_flags=[f"-iquote{self._source.folder or '.'}", *flags.pre_include_flags(self._options)],
         )
 
