@@ -46,26 +46,28 @@ class Catalog:
     def find(self, name: str) -> Function | Instances:
         if self._plain[name] > 1:
             raise _overloaded(name)
-        head, given = split_template(name)
         is_known = name in self._resident or name in self._functions or name in self._compiler.asked
         try:
-            found = None if is_known else self._template(name, head, given or [])
-            return found.instances() if found else self._function(name)
+            return self._function(name) if is_known else self._find_template(name)
         except Rejected as error:
             raise CompileError(str(error)) from None
 
-    def _template(self, name: str, head: str, given: list[str]) -> Template | None:
-        """The template that `name` stands for, if it leaves anything to infer."""
+    def _find_template(self, name: str) -> Function | Instances:
+        head, arguments = split_template(name)
+        given = arguments or []
         headers = [patterns.HEADER, *self._compiler.headers_for([name])]
         try:
             found = patterns.find_patterns(
                 head, given, lambda text: self._compiler.compile([], text, headers).code
             )
         except Rejected:
-            return None
+            found = []
         if found and ("auto" in given or inference.open_positions(found[-1]) or found[0].length > len(given)):
-            return Template(head, given, found, self._source.text, self._function, self._symbol_of)
-        return None
+            return Template(
+                head, given, found, self._source.text, self._function, self._symbol_of
+            ).instances()
+        # A template that runs on its defaults alone still needs its brackets.
+        return self._function(f"{name}<>" if found and arguments is None else name)
 
     def _symbol_of(self, name: str) -> str:
         with self._lock:
