@@ -14,6 +14,10 @@ cdef struct Argument:
     Array array
 
 
+cdef class Placeholder:
+    pass
+
+
 cdef class Call:
     # What the caller gave.
     cdef str name

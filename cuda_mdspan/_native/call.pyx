@@ -19,6 +19,10 @@ from cuda_mdspan._refusals import Refusal
 cdef list idle_calls = []
 
 
+cdef class Placeholder:
+    """A Graph's input. The graph puts its value in its place, so one that gets here is misplaced."""
+
+
 cdef Call borrow_call():
     return <Call>idle_calls.pop() if idle_calls else Call.__new__(Call)
 
@@ -36,6 +40,8 @@ cdef int pack_argument(const Parameter* parameter, const Argument* argument, obj
 
 
 cdef object explain(str subject, object parameter, object value, const Argument* argument, object refusal):
+    if isinstance(value, Placeholder):
+        refusal = Refusal("foreign input")
     array = snapshot(&argument.array) if argument.outcome == READ else None
     error = _refusals.explain(subject, parameter, value, array, refusal)
     error.__cause__ = refusal.__cause__

@@ -88,7 +88,7 @@ cdef list arrays_to_keep(Call call, bint every):
         if argument.outcome == READ and argument.array.memory != HOST:
             if every or argument.array.stream == NO_STREAM:
                 if arrays is None:
-                    arrays = [call.reader.owners]
+                    arrays = list(call.reader.owners)
                 arrays.append(call.values[index])
     return arrays
 

@@ -8,7 +8,8 @@ from libc.string cimport memcmp, memcpy, memset
 from libcpp.vector cimport vector
 
 from cuda_mdspan._native.array cimport HOST, NO_DEVICE, snapshot
-from cuda_mdspan._native.call cimport Argument, Call, borrow_call, explain, pack_argument, return_call
+from cuda_mdspan._native.call cimport (
+    Argument, Call, Placeholder, borrow_call, explain, pack_argument, return_call)
 from cuda_mdspan._native.driver cimport NO_STREAM
 from cuda_mdspan._native.function cimport Function, Replay
 from cuda_mdspan._native.geometry cimport Geometry
@@ -94,7 +95,7 @@ cdef class Launch:
 
 
 @cython.final
-cdef class Input:
+cdef class Input(Placeholder):
     """A placeholder for an array or a scalar in a Graph's launches."""
 
     cdef GraphBase graph
@@ -197,11 +198,7 @@ cdef class GraphBase(Recorder):
         return slot
 
     cdef Slot slot_for(self, object source, str subject):
-        cdef Argument argument
-        if isinstance(source, Input):
-            if (<Input>source).graph is not self:
-                argument.outcome = NO_ARRAY
-                raise explain(subject, None, source, &argument, Refusal("foreign input"))
+        if isinstance(source, Input) and (<Input>source).graph is self:
             return (<Input>source).slot
         cdef Slot slot = self.new_slot(source, subject)
         cdef Slot known = self.constants.get(id(source))

@@ -171,9 +171,10 @@ cdef int pack_lanes(Element element, object values, char* out) except -1:
     return 0
 
 
-cdef int pack_raw(uint32_t size, object value, Category category, char* out) except -1:
+cdef int pack_raw(Element element, object value, Category category, char* out) except -1:
     """For a type whose inside we cannot see: the value's own bytes, of which there must be enough."""
     cdef Element own
+    cdef uint32_t size = element.size
     if category == NUMPY or category == NUMPY_SCALAR:
         read_dtype(value.dtype, &own)
         if category == NUMPY and own.kind != RECORD:
@@ -184,7 +185,8 @@ cdef int pack_raw(uint32_t size, object value, Category category, char* out) exc
             raise Refusal("byte order", "big-endian")
         return copy_bytes(bytes(value), size, out)
     scalar_element(value, category, &own)
-    if own.kind == INT and (size == 8 or size == 4 or size == 2 or size == 1):
+    # cuda.core passes a Python int as 8 bytes, which also serves a narrower integer of unknown type.
+    if own.kind == INT and (size == 8 or (element.kind == OPAQUE and size in (1, 2, 4))):
         return pack_integer(Element(size, 0, INT if value < 0 else UINT, OPAQUE), value, out)
     if own.kind != OPAQUE:
         if own.size != size:
@@ -246,7 +248,7 @@ cdef int pack_value(const Parameter* parameter, object value, Category category,
     if parameter.element.lanes:
         return pack_vector(parameter.element, value, category, out)
     if parameter.form == UNKNOWN or parameter.element.kind == RECORD:
-        return pack_raw(parameter.size, value, category, out)
+        return pack_raw(parameter.element, value, category, out)
     if category == OTHER or category == CORE_BUFFER:
         # Some of cuda.core's objects stand for a handle, which C++ declares as a 64-bit integer.
         data = core_bytes(value)

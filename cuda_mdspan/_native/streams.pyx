@@ -25,7 +25,8 @@ cdef object handle_of(object stream):
     global last_type, last_attribute
     cls = type(stream)
     if cls is not last_type:
-        last_type, last_attribute = cls, HANDLE_ATTRIBUTES.get((cls.__module__ or "").partition(".")[0])
+        library = (cls.__module__ or "").partition(".")[0] if cls.__name__.endswith("Stream") else None
+        last_type, last_attribute = cls, HANDLE_ATTRIBUTES.get(library)
     if last_attribute is not None and (handle := getattr(stream, last_attribute, None)) is not None:
         return handle
     if isinstance(stream, numbers.Integral):
