@@ -24,7 +24,8 @@ PyObject* prepare(PyObject*, PyObject* args) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(packed); ++i) {
     parameters[i] = PyBytes_AsString(PyTuple_GetItem(packed, i));
   }
-  launch_kernel = reinterpret_cast<decltype(launch_kernel)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx"));
+  launch_kernel =
+      reinterpret_cast<decltype(launch_kernel)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx"));
   Py_RETURN_NONE;
 }
 
@@ -35,7 +36,8 @@ PyObject* launch(PyObject*, PyObject*) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef methods[]{{"prepare", prepare, METH_VARARGS, nullptr}, {"launch", launch, METH_NOARGS, nullptr}, {}};
+PyMethodDef methods[]{
+    {"prepare", prepare, METH_VARARGS, nullptr}, {"launch", launch, METH_NOARGS, nullptr}, {}};
 PyModuleDef definition{PyModuleDef_HEAD_INIT, "floor", nullptr, -1, methods};
 
 } // namespace

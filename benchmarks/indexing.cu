@@ -6,7 +6,8 @@ using array = cuda_mdspan::c_view<T, Rank, int>;
 
 template <class In, class Out>
 __device__ void stencil(In x, Out y, int depth, int height, int width) {
-  const int k = blockIdx.x * blockDim.x + threadIdx.x, j = blockIdx.y * blockDim.y + threadIdx.y, i = blockIdx.z;
+  const int k = blockIdx.x * blockDim.x + threadIdx.x, j = blockIdx.y * blockDim.y + threadIdx.y,
+            i = blockIdx.z;
   if (i > 0 && j > 0 && k > 0 && i < depth - 1 && j < height - 1 && k < width - 1) {
     y(i, j, k) = x(i - 1, j, k) + x(i + 1, j, k) + x(i, j - 1, k) + x(i, j + 1, k) + x(i, j, k - 1) +
                  x(i, j, k + 1) - 6 * x(i, j, k);
@@ -19,7 +20,8 @@ __global__ void stencil_views(array<const float, 3> x, array<float, 3> y) {
 
 __global__ void stencil_pointers(const float* x, float* y, int depth, int height, int width) {
   stencil([=](int i, int j, int k) { return x[(i * height + j) * width + k]; },
-          [=](int i, int j, int k) -> float& { return y[(i * height + j) * width + k]; }, depth, height, width);
+          [=](int i, int j, int k) -> float& { return y[(i * height + j) * width + k]; }, depth, height,
+          width);
 }
 
 constexpr int tile = 32;

@@ -1,0 +1,81 @@
+"""Pictures of the benchmarks' results. Each is left out if its results are missing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.harness import Result
+
+COLOURS = {"ours": "#76b900", "floor": "#333333", "CuPy": "#4c78a8", "torch": "#e45756"}
+OTHERS = "#9a9a9a"
+
+
+def plot(results: Sequence[Result], folder: Path, gpu: str) -> None:
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.group].append(result)
+    for name, draw, chosen in (
+        ("launch", _launch, [group for group in groups if group == "One launch"]),
+        ("bandwidth", _bandwidth, [group for group in groups if group.startswith("float32")][:1]),
+        ("graphs", _throughput, [group for group in groups if group.startswith("Kernels per second")]),
+    ):
+        if chosen:
+            figure = Figure(figsize=(9, 4), layout="constrained")
+            draw(figure, [groups[group] for group in chosen], gpu)
+            for axes in figure.axes:
+                axes.spines[["top", "right"]].set_visible(False)
+            figure.savefig(folder / f"{name}.png", dpi=100)
+
+
+def _by_series(results: Sequence[Result]) -> dict[str, dict[str, Result]]:
+    """Cases are called "what: who"."""
+    series: dict[str, dict[str, Result]] = defaultdict(dict)
+    for result in results:
+        what, _, who = result.case.rpartition(": ")
+        series[who][what] = result
+    return series
+
+
+def _launch(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
+    rows = [row for row in groups[0] if not row.case.startswith("ours") or row.case.endswith(": launch")]
+    rows.sort(key=lambda row: -row.value)
+    axes = figure.subplots()
+    labels = [row.case.replace(": launch", " arrays, checked") for row in rows]
+    colours = [COLOURS.get(row.case.partition(",")[0], OTHERS) for row in rows]
+    limit = 4.5 * min(row.value for row in rows)
+    bars = axes.barh(labels, [min(row.value, limit) for row in rows], color=colours)
+    cut = [", bar cut short" * (row.value > limit) for row in rows]
+    texts = [f"{row.value:.2f} µs ({row.ratio:.2f}x{note})" for row, note in zip(rows, cut, strict=True)]
+    axes.bar_label(bars, texts, padding=4)
+    axes.set(
+        xlim=(0, 1.55 * limit), xlabel="host µs", title=f"One launch of three arrays and a scalar ({gpu})"
+    )
+
+
+def _bandwidth(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
+    axes, series = figure.subplots(), _by_series(groups[0])
+    cases = list(series["ours"])
+    for number, (who, rows) in enumerate(series.items()):
+        places = [cases.index(case) + 0.27 * (number - 1) for case in rows]
+        shares = [100 * row.ratio for row in rows.values()]
+        axes.bar_label(axes.bar(places, shares, 0.27, label=who, color=COLOURS[who]), fmt="%.0f", fontsize=8)
+    axes.set_xticks(range(len(cases)), [case.replace(" ", "\n", 1) for case in cases])
+    axes.set(ylabel="% of a device-to-device copy", title=f"{groups[0][0].group} ({gpu})")
+    figure.legend(loc="outside right upper", frameon=False)
+
+
+def _throughput(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
+    for axes, results in zip(figure.subplots(1, len(groups), squeeze=False)[0], groups, strict=True):
+        for who, rows in _by_series(results).items():
+            axes.plot(
+                list(rows),
+                [row.value for row in rows.values()],
+                "o-",
+                label=who,
+                color=COLOURS.get(who, OTHERS),
+            )
+        axes.set(xlabel=results[0].group.partition(", by ")[2], ylabel="thousand kernels per second", ylim=0)
+        axes.legend(frameon=False)
+    figure.suptitle(f"Replaying graphs ({gpu})")
