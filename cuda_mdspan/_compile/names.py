@@ -68,6 +68,8 @@ def source_name(symbol: str) -> str | None:
 
 def variable_name(symbol: str) -> str | None:
     """A name for one of the user's variables. None for the compiler's own and those of CUDA's libraries."""
+    if symbol.startswith("_ZN4cuda"):  # NVRTC 13.0 emits over a thousand of CCCL's constants.
+        return None
     start = re.match(r"_ZZ*(N[KVRO]*)?", symbol)
     parts = _leading_names(symbol[start.end() :], bool(start[1]))[0] if start else [source_name(symbol) or ""]
     if not parts or not parts[0] or re.fullmatch(_NOT_THE_USERS, parts[0]):
