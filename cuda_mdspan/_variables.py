@@ -106,7 +106,7 @@ class Variables:
     def _type(self, name: str) -> Variable:
         if name not in self._types:
             try:
-                code = self._compiler.compile([], reflection.ask_variables([name])).code
+                code = self._compiler.compile([], reflection.ask_variable(name)).code
             except Rejected:
                 raise CompileError(f"The variable {name} cannot be named from outside the source.") from None
             self._types[name] = reflection.to_variable(name, reflection.read_answers(code)[0])

@@ -160,9 +160,10 @@ def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
     "state",
     [
         "__device__ const int t[2] = {1, 2};\n#define READ t[threadIdx.x]",
+        "class A { static constexpr int p = 1; public: static constexpr int q = p; };\n#define READ A::q",
         "__global__ void other(int* out) { static int n; *out = ++n; }\n#define READ 1",
     ],
-    ids=["const", "a kernel's own static"],
+    ids=["const", "private", "a kernel's own static"],
 )
 def test_what_cannot_come_apart_allows_more_instantiations(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)

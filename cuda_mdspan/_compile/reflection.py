@@ -67,8 +67,13 @@ def ask_kernels(pointer_types: Iterable[str]) -> str:
     return _ask("ask_kernel", pointer_types)
 
 
-def ask_variables(names: Iterable[str]) -> str:
-    return _ask("ask_variable", (f"decltype(::{name})" for name in names))
+def ask_variable(name: str) -> str:
+    """An explicit instantiation may name a private member, such as a class's constant."""
+    answer, subject = f"{NAMESPACE}::ask_variable", f"decltype(::{name})"
+    return (
+        f"template <class CudaMdspanT> __device__ {answer}<0, CudaMdspanT> cuda_mdspan_question{{}};\n"
+        f"template __device__ {answer}<0, {subject}> cuda_mdspan_question<{subject}>;\n"
+    )
 
 
 def _ask(question: str, types: Iterable[str]) -> str:
