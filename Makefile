@@ -19,7 +19,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/cython-lint $(NATIVE)
+	PATH="$(BIN):$$PATH" cython-lint $(NATIVE)
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 
 # CuPy is installed only where there is a GPU to use it on.

@@ -21,7 +21,8 @@ SOURCE = """
 using cuda_mdspan::view;
 #define BODY { const int i = threadIdx.x / 8, j = threadIdx.x % 8; z(i, j) = a * x(i, j) + y(i, j); }
 __global__ void axpy(view<const float, 2> x, view<const float, 2> y, view<float, 2> z, float a) BODY
-template <class T, size_t N> __global__ void inferred(view<const T, N> x, view<const T, N> y, view<T, N> z, T a) BODY
+template <class T, size_t N>
+__global__ void inferred(view<const T, N> x, view<const T, N> y, view<T, N> z, T a) BODY
 template <class... Arrays> __global__ void many(Arrays...) {}
 """
 POINTER_SOURCE = """

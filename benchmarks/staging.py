@@ -12,7 +12,9 @@ NEEDS_GPU = True
 
 SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
-__global__ void bump(cuda_mdspan::view<float, 1> x) { cuda_mdspan::transform(x, [](float v) { return v + 1; }, x); }
+__global__ void bump(cuda_mdspan::view<float, 1> x) {
+  cuda_mdspan::transform(x, [](float v) { return v + 1; }, x);
+}
 """
 #: Each size with its rounds, and how many times as fast as the better peer we must be.
 SIZES = {"4 KB": (4 << 10, 500, 1.0), "4 MB": (4 << 20, 50, 1.0), "256 MB": (256 << 20, 7, 2.5)}

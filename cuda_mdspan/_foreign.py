@@ -15,7 +15,8 @@ from cuda_mdspan._compile.names import demangle, for_display, is_plain_code, sou
 from cuda_mdspan._compile.source import Source, read_options
 from cuda_mdspan._elements import Element, Kind
 from cuda_mdspan._errors import ArgumentError, CompileError
-from cuda_mdspan._gpu import CoreFunction, GpuTarget
+from cuda_mdspan._gpu import GpuTarget
+from cuda_mdspan._gpu_function import CoreFunction
 from cuda_mdspan._native.driver import check_status, current_device, on_device
 from cuda_mdspan._native.launch import KernelBase, set_adopter
 from cuda_mdspan._refusals import brief, type_name
@@ -26,7 +27,6 @@ _HEADERS = {
     r"mdspan|span\b|view\b|int\d+_t": "cuda_mdspan/mdspan.cuh",
     r"cuda::\w*(restrict|device|managed|relaxed)": "cuda/mdspan",
     "cuda::std::complex": "cuda/std/complex",
-    "thrust::complex": "thrust/complex.h",
     "half": "cuda_fp16.h",
     "bfloat16": "cuda_bf16.h",
     "fp8": "cuda_fp8.h",
@@ -123,10 +123,10 @@ def _unknown(size: int) -> Parameter:
 
 
 def _reflect(name: str, parameters: str, preamble: str) -> Signature:
-    includes = "".join(
-        f"#include <{header}>\n" for pattern, header in _HEADERS.items() if re.search(pattern, parameters + preamble)
-    )
-    text = f'{includes}#line 1 "preamble"\n{preamble}\n#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
+    headers = [header for pattern, header in _HEADERS.items() if re.search(pattern, parameters + preamble)]
+    text = "".join(f"#include <{header}>\n" for header in headers)
+    text += f'#line 1 "preamble"\n{preamble}\n'
+    text += f'#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
     target = GpuTarget(Source(text, "The parameter list"), read_options(None), False)
     try:
         code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code

@@ -1,4 +1,4 @@
-"""Behaviour tests take `target` or `xp`, and so run on the CPU everywhere and on the GPU where there is one."""
+"""Behaviour tests take `target` or `xp`, and so run on the CPU and, where there is one, the GPU."""
 
 import functools
 import os

@@ -4,25 +4,25 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cuda.core import Program, ProgramOptions
 from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
-from cuda.core import Program, ProgramOptions
-
 from cuda_mdspan._compile import elf
 from cuda_mdspan._compile.headers import system_folders
 from cuda_mdspan._compile.source import Source, read_options
 from cuda_mdspan._gpu import GpuTarget
-
 
 SOURCE = (
     HEADER
     + """
 namespace cs = cuda::std;
 template <int Rank> using strided = cs::mdspan<float, cs::dextents<int, Rank>, cs::layout_stride>;
-#define AT(name, type) __global__ void name(type x, int i, int j) { if (blockIdx.x == 1 && threadIdx.x == 2) x(i, j) = 1; }
+#define AT(name, type) __global__ void name(type x, int i, int j) \\
+  { if (blockIdx.x == 1 && threadIdx.x == 2) x(i, j) = 1; }
 #define ITEM(name, type) __global__ void name(type x, int i) { x[i] = 1; }
-using signed2 = view<float, 2>; using right2 = c_view<float, 2, unsigned char>; using left2 = f_view<float, 2>;
+using signed2 = view<float, 2>; using right2 = c_view<float, 2, unsigned char>;
+using left2 = f_view<float, 2>;
 using signed1 = view<float, 1>; using right1 = c_view<float, 1, unsigned>;
 AT(at_view, signed2) AT(at_right, right2) AT(at_left, left2) AT(at_stride, strided<2>)
 ITEM(item_view, signed1) ITEM(item_right, right1) ITEM(item_stride, strided<1>)
@@ -33,7 +33,8 @@ __global__ void slices(strided<2> x, view<float, 2> y, int end) {
 }
 __global__ void copy(view<const float, 2> x, view<float, 2> y) { transform(y, [](float v) { return v; }, x); }
 __global__ void dot(view<const float, 2> x, view<const float, 2> y, view<float, 0> out) {
-  transform_reduce(out, [](float a, float b) { return a + b; }, 0.f, [](float a, float b) { return a * b; }, x, y);
+  transform_reduce(out, [](float a, float b) { return a + b; }, 0.f,
+                   [](float a, float b) { return a * b; }, x, y);
 }
 __global__ void then_barrier(view<float, 1> x) { x(threadIdx.x) = 1; __syncthreads(); x(threadIdx.x) += 1; }
 """

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(params=["cuda.core", "torch", "cupy"])
 def capture(request, cupy, torch):
-    """`with capture.recording() as stream` captures, `capture.y` is an array, and `capture.replay()` replays."""
+    """Has an array `y`, a context manager `recording` that gives the stream, and afterwards `replay`."""
     Device().set_current()
     capture = SimpleNamespace(y=cupy.zeros(4, np.float32))
 

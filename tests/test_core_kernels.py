@@ -23,8 +23,9 @@ struct Pair { int a; float b; };
 #define SCALE { for_each_index(x.extents(), [&](long i, long j) { x(i, j) *= a; }); }
 __global__ void scale(view<float, 2> x, float a) SCALE
 extern "C" __global__ void scale_c(view<float, 2> x, float a) SCALE
-template <class T> __global__ void scale_t(cuda::std::mdspan<T, cuda::std::extents<int, 2, 3>> x, T a) SCALE
-#define MANY (double* out, int i, float f, double d, bool b, __half h, cuda::std::complex<float> z, size_t n) \\
+template <class T>
+__global__ void scale_t(cuda::std::mdspan<T, cuda::std::extents<int, 2, 3>> x, T a) SCALE
+#define MANY (double* out, int i, float f, double d, bool b, __half h, cuda::std::complex<float> z, long n) \\
   { out[0] = i, out[1] = f, out[2] = d, out[3] = b, out[4] = float(h), out[5] = z.imag(), out[6] = n; }
 __global__ void many MANY
 extern "C" __global__ void many_c MANY

@@ -23,7 +23,9 @@ __global__ void write_then_read(view<float, 1> written, view<const float, 1> rea
   for (int i = 0; i < read.extent(0); ++i) out[i] = read(i);
 }
 __global__ void cheat(view<const float, 1> x) { const_cast<float&>(x(0)) = 99; }
-__global__ void strides(view<const float, 2> x, long long* out) { out[0] = x.stride(0), out[1] = x.stride(1); }
+__global__ void strides(view<const float, 2> x, long long* out) {
+  out[0] = x.stride(0), out[1] = x.stride(1);
+}
 __global__ void huge(view<const unsigned char, 1> x, view<float, 1> y) { y(0) = 1; }
 """
 )

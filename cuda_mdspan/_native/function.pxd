@@ -23,4 +23,3 @@ cdef class Function:
     cdef int fit(self, Call call, int device) except -1
     cdef int run(self, Call call) except -1
     cdef int check_recordable(self, Call call) except -1
-    cdef Replay replay(self, list functions, list calls, int device)

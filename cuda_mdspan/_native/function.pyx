@@ -75,7 +75,8 @@ cdef class Function:
     cdef int check_recordable(self, Call call) except -1:
         return self.fit(call, self.check_arrays(call, True))
 
-    cdef Replay replay(self, list functions, list calls, int device):
+    def replay(self, list functions, list calls, int device):
+        """Makes the Replay of this target. `device` is that of the calls' arrays, or NO_DEVICE."""
         return Replay(functions, calls)
 
 

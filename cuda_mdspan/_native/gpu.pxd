@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
 from cuda_mdspan._native.call cimport Call
-from cuda_mdspan._native.driver cimport Handle
+from cuda_mdspan._native.driver cimport Handle, Stream
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport Geometry
 
@@ -26,3 +26,6 @@ cdef class GpuFunction(Function):
     cdef Loaded* load_on(self, int device) except NULL
     cdef int submit(self, Call call, int device) except -1
     cdef int submit_and_wait(self, Call call, int device, bint stages) except -1
+
+
+cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, void** data) noexcept nogil

@@ -1,20 +1,18 @@
-"""The GPU target's launch, and its replay of recorded launches as a CUDA graph."""
+"""The GPU target's launch."""
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport getenv
 from libc.string cimport memcmp, strcmp
-from libcpp.vector cimport vector
 
 from cuda_mdspan._native.array cimport DEVICE, HOST, NO_DEVICE, UNLOCATED, Array, count_elements
 from cuda_mdspan._native.call cimport Argument, Call
 from cuda_mdspan._native.driver cimport (
-    NO_STREAM, NON_BLOCKING, PINNED_MEMORY, RELAXED_CAPTURE, SUCCESS, UNKNOWN_MEMORY, Handle, KernelNode,
-    LaunchAttribute, LaunchDescription, Pointer, Stream, check, cu, current_device, devices, enter_device,
-    fail, leave_device, locate, relax_capture, require, restore_capture)
-from cuda_mdspan._native.function cimport Function, Replay
+    NO_STREAM, PINNED_MEMORY, SUCCESS, UNKNOWN_MEMORY, Handle, LaunchAttribute, LaunchDescription, Pointer,
+    Stream, cu, devices, enter_device, fail, leave_device, locate, relax_capture, require, restore_capture)
+from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
     GIVEN, GRID_STRIDE, NO_POLICY, Geometry, block_threads, describe_geometry, fit_block, fit_grid, is_empty)
-from cuda_mdspan._native.holds cimport Hold, any_holds, hold_for_capture, hold_until_done, release_finished
+from cuda_mdspan._native.holds cimport any_holds, hold_for_capture, hold_until_done, release_finished
 from cuda_mdspan._native.ordering cimport choose_device, make_producers_wait, plan_order, wait_for_producers
 from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.producers cimport READ
@@ -32,9 +30,6 @@ cdef enum:
     PROGRAMMATIC = 6
     PRIORITY = 8
 
-cdef enum:
-    USE_NODE_PRIORITY = 8
-
 
 cdef inline int* add_attribute(LaunchDescription* launch, int identity) noexcept nogil:
     cdef LaunchAttribute* attribute = &launch.attributes[launch.attribute_count]
@@ -43,7 +38,7 @@ cdef inline int* add_attribute(LaunchDescription* launch, int identity) noexcept
     return attribute.value
 
 
-cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, void** pointers) noexcept nogil:
+cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, void** data) noexcept nogil:
     cdef LaunchAttribute attributes[5]
     cdef LaunchDescription launch
     cdef int* cluster
@@ -63,7 +58,7 @@ cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, v
         add_attribute(&launch, CLUSTER_POLICY)[0] = geometry.policy
     if geometry.priority:
         add_attribute(&launch, PRIORITY)[0] = geometry.priority
-    return cu.cuLaunchKernelEx(&launch, kernel, pointers, NULL)
+    return cu.cuLaunchKernelEx(&launch, kernel, data, NULL)
 
 
 cdef inline bint needs_copy(const Array* array) noexcept:
@@ -111,7 +106,7 @@ cdef int keep_alive(Call call) except -1:
 
 
 cdef class GpuFunction(Function):
-    """A subclass provides the cold work: `load`, `allow_shared`, `admit` and `resident_blocks`.
+    """A subclass provides the cold work: `load`, `allow_shared`, `admit`, `resident_blocks`, `replay`.
 
     `bounds`, if given, is the image's failure record; launches then wait, and report what it holds.
     """
@@ -142,8 +137,8 @@ cdef class GpuFunction(Function):
         if parameter.needs_managed and not pointer.managed:
             raise Refusal("not managed")
         if array.memory == UNLOCATED:
-            array.memory = DEVICE
-            array.device = NO_DEVICE if pointer.managed or pointer.memory_type == PINNED_MEMORY else pointer.device
+            anywhere = pointer.managed or pointer.memory_type == PINNED_MEMORY
+            array.memory, array.device = DEVICE, NO_DEVICE if anywhere else pointer.device
         return 0
 
     cdef Loaded* load_on(self, int device) except NULL:
@@ -232,125 +227,9 @@ cdef class GpuFunction(Function):
         cdef int device = self.check_arrays(call, True)
         return self.fit(call, choose_device(call, device))
 
-    cdef Replay replay(self, list functions, list calls, int device):
-        return GpuReplay(functions, calls, current_device() if device == NO_DEVICE else device)
-
 
 cdef object unrecordable(str name):
     return LaunchError(
         f"{name}() has bounds checks on, so its launch waits for the kernel. That cannot be captured or "
         "recorded in a graph.\nCompile the module with check_bounds=False."
     )
-
-
-cdef class GpuReplay(Replay):
-    cdef Handle graph, executable
-    cdef vector[Handle] nodes  # 0 for a launch of no blocks
-    cdef vector[KernelNode] node_parameters
-    cdef vector[int] stale
-    cdef vector[char] is_stale
-    cdef Hold last_replay
-    cdef bint polled
-
-    def __init__(self, list functions, list calls, int device):
-        cdef Stream stream = NO_STREAM
-        cdef bint entered = enter_device(device)
-        cdef int mode = relax_capture()
-        self.functions, self.calls, self.device = functions, calls, device
-        self.nodes.resize(len(calls))
-        self.node_parameters.resize(len(calls))
-        self.is_stale.resize(len(calls))
-        try:
-            for function, call in zip(functions, calls):
-                (<GpuFunction>function).fit(call, device)
-            check(cu.cuStreamCreate(&stream, NON_BLOCKING), "Creating a stream")
-            self.capture(stream)
-        finally:
-            if stream != NO_STREAM:
-                cu.cuStreamDestroy(stream)
-            restore_capture(mode)
-            leave_device(entered)
-
-    def __dealloc__(self):
-        # The driver lets queued replays finish first.
-        if self.executable:
-            cu.cuGraphExecDestroy(self.executable)
-        if self.graph:
-            cu.cuGraphDestroy(self.graph)
-
-    cdef int capture(self, Stream stream) except -1:
-        """Builds the graph by capture, so that a node gets its attributes just as a launch does."""
-        cdef Call call
-        cdef Handle* newest
-        cdef void* edges
-        cdef size_t index, count
-        cdef int state, status
-        check(cu.cuStreamBeginCapture(stream, RELAXED_CAPTURE), "Starting a graph")
-        try:
-            for index in range(self.nodes.size()):
-                call = self.calls[index]
-                if not is_empty(&call.geometry):
-                    check(launch_kernel((<GpuFunction>self.functions[index]).loaded[self.device].kernel,
-                                        &call.geometry, stream, call.pointers.data())
-                          or cu.cuStreamGetCaptureInfo(stream, &state, NULL, NULL, &newest, &edges, &count),
-                          f"{call.name}(): recording the launch")
-                    self.nodes[index] = newest[0]
-        finally:
-            status = cu.cuStreamEndCapture(stream, &self.graph)
-        check(status, "Ending a graph")
-        for index in range(self.nodes.size()):
-            if self.nodes[index]:
-                check(cu.cuGraphKernelNodeGetParams(self.nodes[index], &self.node_parameters[index]),
-                      "Reading a graph")
-                self.node_parameters[index].parameters = (<Call>self.calls[index]).pointers.data()
-                self.node_parameters[index].extra = NULL
-        with nogil:
-            status = cu.cuGraphInstantiateWithFlags(&self.executable, self.graph, USE_NODE_PRIORITY)
-        return check(status, "Instantiating a graph")
-
-    cdef int changed(self, int index) except -1:
-        if self.nodes[index] and not self.is_stale[index]:
-            self.is_stale[index] = True
-            self.stale.push_back(index)
-        return 0
-
-    cdef int retire(self, object objects) except -1:
-        # Replays of one graph run one after the other, so the last one speaks for them all.
-        if self.last_replay is not None and self.last_replay.objects is not None:
-            if not self.polled:
-                self.polled = True
-                release_finished()
-            if self.last_replay.objects is not None:
-                self.last_replay.objects.append(objects)
-        return 0
-
-    cdef int update_and_launch(self, Call call) noexcept nogil:
-        cdef int status, index
-        # An update reaches later replays only, never one that is already queued.
-        while not self.stale.empty():
-            index = self.stale.back()
-            status = cu.cuGraphExecKernelNodeSetParams(
-                self.executable, self.nodes[index], &self.node_parameters[index])
-            if status != SUCCESS:
-                return status
-            self.is_stale[index] = False
-            self.stale.pop_back()
-        return (wait_for_producers(call) or cu.cuGraphLaunch(self.executable, call.stream)
-                or make_producers_wait(call))
-
-    cdef int launch(self, Call call) except -1:
-        cdef bint entered = enter_device(choose_device(call, self.device))
-        cdef int status
-        try:
-            plan_order(call, self.device)
-            if capture_state(call.stream) != NOT_CAPTURING:
-                raise LaunchError("A Graph cannot be replayed during a capture of its stream.")
-            with nogil:
-                status = self.update_and_launch(call)
-            check(status, "Replaying a graph")
-            if any_holds():
-                release_finished()
-            self.last_replay, self.polled = hold_until_done(call.stream, []), False
-        finally:
-            leave_device(entered)
-        return 0

@@ -246,7 +246,7 @@ cdef class GraphBase(Recorder):
             raise LaunchError(f"A Graph runs on one device, but its arrays are on {sorted(devices)[1:]}.")
         functions = [launch.function for launch in self.launches]
         calls = [launch.call for launch in self.launches]
-        self.replay = (<Function>functions[0]).replay(functions, calls, max(devices)) if calls else Replay([], [])
+        self.replay = functions[0].replay(functions, calls, max(devices)) if calls else Replay([], [])
         return 0
 
     cdef int choose_witnesses(self) except -1:
