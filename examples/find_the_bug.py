@@ -1,0 +1,84 @@
+"""A planted out-of-bounds read: check_bounds names the thread, and a debugger shows its variables."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+
+import cuda_mdspan as cm
+
+if cm.gpu_available():
+    import cupy as xp
+
+    target, to_numpy = "cuda", xp.asnumpy
+else:
+    print("There is no GPU here, so this example chose the CPU target and NumPy arrays.")
+    xp, target, to_numpy = np, "cpu", np.asarray
+
+BUGGY = """\
+#include <cuda_mdspan/mdspan.cuh>
+using cuda_mdspan::view;
+
+__global__ void smooth(view<const float, 1> x, view<float, 1> y) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x, n = x.extent(0);
+  if (i >= n) return;
+  const int left = max(i - 1, 0), right = min(i + 1, n);
+  y(i) = (x(left) + x(i) + x(right)) / 3;
+}
+"""
+FIXED = BUGGY.replace("min(i + 1, n)", "min(i + 1, n - 1)")
+SUSPECT = "smooth.cu:8"  # The only line that indexes an array.
+SIGNAL = np.sin(np.arange(50, dtype=np.float32))
+
+
+def smooth(source: str, *, debug: bool = False) -> np.ndarray:
+    module = cm.Module(source, {"name": "smooth.cu", "debug": debug}, target=target, check_bounds=True)
+    y = xp.empty(SIGNAL.shape, np.float32)
+    module.get_kernel("smooth")[2, 32](xp.asarray(SIGNAL), y)
+    return to_numpy(y)
+
+
+def find_the_thread() -> tuple[int, int]:
+    try:
+        smooth(BUGGY)
+    except cm.BoundsError as error:
+        print(f"1. check_bounds finds the bug:\n   {error}")
+        block, thread = re.findall(r"(?:block|thread) \((\d+)", str(error))
+        return int(block), int(thread)
+    raise SystemExit("The bounds check missed the bug.")
+
+
+def show_its_variables(block: int, thread: int) -> None:
+    """Runs this script again under a debugger, which stops that one thread before the bad read."""
+    debugger = "cuda-gdb" if target == "cuda" else "gdb"
+    if not shutil.which(debugger):
+        print(f"2. {debugger} is not installed, so this step is left out.")
+        return
+    commands = [
+        "set debuginfod enabled off",
+        "set breakpoint pending on",
+        f"break {SUSPECT} if blockIdx.x == {block} && threadIdx.x == {thread}",
+        "run",
+        "info locals",
+    ]
+    options = ["-nx", "-batch", *(f"-ex={command}" for command in commands)]
+    script = [sys.executable, __file__, "--in-debugger"]
+    done = subprocess.run([debugger, *options, "--args", *script], capture_output=True, text=True)
+    if "ptrace" in done.stderr:
+        print(f"2. {debugger} may not trace processes here, so this step is left out.")
+        return
+    if f"right = {SIGNAL.size}" not in done.stdout:
+        raise SystemExit(f"{debugger} did not show the bad index:\n{done.stdout}{done.stderr}")
+    lines = re.findall(r"^(?:\d+\t.*|\w+ = .*)$", done.stdout, re.MULTILINE)
+    print(f"2. {debugger}, after `{commands[2]}`, shows why:", *lines, sep="\n   ")
+
+
+if "--in-debugger" in sys.argv:
+    smooth(BUGGY, debug=True)
+else:
+    show_its_variables(*find_the_thread())
+    expected = np.convolve(np.pad(SIGNAL, 1, mode="edge"), np.ones(3) / 3, mode="valid")
+    np.testing.assert_allclose(smooth(FIXED), expected, atol=1e-6)
+    print("3. With `right` held to n - 1, the result equals NumPy's.")
