@@ -283,6 +283,13 @@ def test_nothing_is_left_in_the_temporary_or_working_folder(monkeypatch, tmp_pat
     assert os.listdir(tmp_path / "tmp") == os.listdir() == []
 
 
+def test_a_failed_compile_leaves_nothing_for_the_next_to_write():
+    with pytest.raises(cm.CompileError):
+        signature("oops")
+    signature(PLAIN, {"lineinfo": True})
+    assert os.listdir() == []
+
+
 def test_many_processes_share_one_cache(compiles):
     types = ["int", "float", "short", "double"]
     script = f"for name in {types!r}: show('__global__ void k(%s) {{}}' % name)"

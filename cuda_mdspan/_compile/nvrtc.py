@@ -179,6 +179,10 @@ class Unit:
                 code, names, self._last_line, pre_include=[prefix, *self._pre_includes], **extra
             )
             return compiled, trace.read_included(f"{folder}/trace.json") - {prefix}
+        except diagnostics.Rejected:
+            Path(folder, "trace.json").unlink(missing_ok=True)
+            _end_trace(folder, self._options["arch"])
+            raise
         except trace.Spoiled:
             logger.info("NVRTC can no longer list included files, so this process adds no more to the cache")
             _workshop.is_spoiled = True
@@ -199,6 +203,13 @@ class Unit:
         return Compiled(
             _unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue(), last_line)
         )
+
+
+def _end_trace(folder: str, arch: str) -> None:
+    """A failed compile leaves its trace running, and the next would write it to the working directory."""
+    with contextlib.suppress(CompileError), _explained():
+        options = ProgramOptions(arch=arch, fdevice_time_trace=f"{folder}/trace", no_cache=True)
+        Program("", "c++", options).compile("cubin")
 
 
 def _attempt(compile: Callable[[str], _Result]) -> _Result | None:
