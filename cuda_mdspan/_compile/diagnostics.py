@@ -21,6 +21,13 @@ _HINTS = {
     r'(?:"|\')cuda_mdspan(?:"|\')|followed by "::" must be a class or namespace name\n.*cuda_mdspan::': (
         "For cuda_mdspan::view, add #include <cuda_mdspan/mdspan.cuh>."
     ),
+    r'identifier "([cf]_)?view" is undefined|\'([cf]_)?view\' (was not|has not been) declared': (
+        "Include <cuda_mdspan/mdspan.cuh>, and write the namespace too: cuda_mdspan::view."
+    ),
+    r'no operator "\[\]" matches .*\n.*::mdspan<|no match for \'operator\[\]\'.*mdspan<': (
+        "Index an mdspan with parentheses: x(i, j)."
+    ),
+    r'"(u?int\d+_t)" is undefined': "Include <cuda/std/cstdint>, and write cuda::std::int64_t and its kin.",
     r'"(__half|half|__nv_bfloat16)" is undefined': "Include <cuda_fp16.h> or <cuda_bf16.h>.",
     r"cuda_mdspan/detail/\w+\.cuh\(\d+\): error: expected": (
         "A macro may be at fault. Include <cuda_mdspan/mdspan.cuh> before you define your own."
