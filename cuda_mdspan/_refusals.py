@@ -1,5 +1,6 @@
 """The wording of refused arguments. Native code finds which rule failed; this module explains it."""
 
+import inspect
 import reprlib
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ _UNSUITED = {
         "has neither",
         "Reshape it, or declare the elements as scalars.",
     ),
-    "rank": ("an array of rank {0}", "has rank {1}", "Reshape it, or declare another rank."),
+    "rank": ("an array of rank {0}", "has rank {1}", "Reshape it, or declare rank {1}."),
     "extent": ("extent {1} along axis {0}", "has {2}", "Declare that extent dynamic, or pass another shape."),
     "read-only": ("a writable array", "is read-only", _TO_CONST),
     "overlap": ("a writable array whose elements are all distinct", "overlaps itself", _TO_CONST),
@@ -144,7 +145,8 @@ def explain(
 
 def wrong_count(name: str, signature: Signature, args: tuple[object, ...]) -> ArgumentError:
     """The error for too few or too many arguments."""
-    hint = "\nPass the arguments one by one: *args." if len(args) == 1 and isinstance(args[0], tuple) else ""
+    bundled = len(args) == 1 and isinstance(args[0], (tuple, list))
+    hint = "\nPass the arguments one by one: *args." if bundled else ""
     takes = f"{len(signature)} argument{'s' * (len(signature) != 1)}"
     given = f"{len(args)} {'was' if len(args) == 1 else 'were'} given"
     return ArgumentError(f"{name}({signature}) takes {takes}, but {given}.{hint}")
@@ -279,6 +281,8 @@ class _Words:
             return "None is no mdspan: pass an empty array."
         if isinstance(self.value, (list, tuple)):
             return "Make an array of it first, with cupy.asarray or numpy.asarray."
+        if inspect.isroutine(self.value):
+            return "Call it, and pass the result."
         if hasattr(self.value, "toarray"):
             return "It is sparse: pass x.toarray(), or its indices and data as arrays."
         if isinstance(self.value, (int, float, complex, np.generic)):
@@ -297,6 +301,12 @@ class _Words:
             return f"Pass a value that mirrors {self.element_type}, padding included."
         if _shape(self.value) is not None and not isinstance(self.value, np.generic):
             return "Check the order of the arguments. For the number in a one-element array, pass x.item()."
-        if isinstance(self.value, (float, complex, np.generic)):
+        if isinstance(self.value, (tuple, list)):
+            return "Check the order of the arguments. It takes one number, such as x.shape[0]."
+        if inspect.isroutine(self.value):
+            return "Call it, and pass the result."
+        if isinstance(self.value, (float, np.floating)) and self.element.kind in (Kind.INT, Kind.UINT):
+            return "Convert it with int() or divide with //, or declare the parameter float."
+        if isinstance(self.value, (float, complex, np.generic, str)):
             return "Convert it yourself, or declare a type that holds it."
         return "Check the order of the arguments."
