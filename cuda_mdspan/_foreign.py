@@ -72,7 +72,8 @@ def declare(kernel: Any, parameters: str, preamble: str) -> CoreFunction:
 def _inspect(kernel: Any) -> tuple[str, tuple[int, ...]]:
     if not isinstance(kernel, core.Kernel):
         raise ArgumentError(
-            f"Expected a kernel from Module.get_kernel or from cuda.core, not {type_name(kernel)}."
+            f"Expected a kernel from Module.get_kernel or from cuda.core, not {type_name(kernel)}.\n"
+            "A launch is written launch(stream, config, kernel, *args)."
         )
     with on_device(current_device()):
         status, symbol = driver.cuKernelGetName(kernel.handle)
