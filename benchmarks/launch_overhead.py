@@ -14,7 +14,7 @@ from benchmarks.harness import Result, interleave, optional, report
 from benchmarks.launching import BATCH, repeated
 
 NEEDS_GPU = True
-ROUNDS = 150
+ROUNDS = 100
 
 CUPY_MDSPAN = """
 #include <cuda/std/mdspan>
