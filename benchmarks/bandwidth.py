@@ -70,7 +70,7 @@ def measure(cupy: Any, torch: Any, module: cm.Module, dtype: str, side: int) -> 
             target = share if is_headline and who == "ours" else None
             yield Result(group, f"{name}: {who}", rate / 1e9, "GB/s", rate / copy, "copy", at_least=target)
         ours = rates.pop("ours")
-        if not is_headline:
+        if rates and not is_headline:
             yield Result(
                 group,
                 f"{name}: ours",
@@ -105,7 +105,8 @@ def measure(cupy: Any, torch: Any, module: cm.Module, dtype: str, side: int) -> 
         assert np.isclose(float(out), float(whole_x.sum(dtype=np.float64)), rtol=1e-4), (
             f"{name} gave a wrong result"
         )
-        cases["CuPy"] = x.sum
+        if x.flags.c_contiguous or side < 100:  # CuPy sums any other array in one block, for seconds on end.
+            cases["CuPy"] = x.sum
         if torch:
             cases["torch"] = as_tensor(cut, whole_x).sum
         yield from results(name, cases, x.nbytes, 0.85)

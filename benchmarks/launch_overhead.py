@@ -95,12 +95,15 @@ def numba_case(cuda: Any, cupy: Any, stream: Any) -> tuple[str, Case]:
 
 def growth(cupy: Any, settle: Callable[[], object]) -> Iterator[Result]:
     """Our own share of a launch, which is all of one that has no blocks, by count and rank of arrays."""
-    kept = launching.module().get_kernel("many")[0, 1]
+
+    def kept(count: int, rank: int) -> Any:
+        return launching.module().get_kernel(f"many<{', '.join([f'view<float, {rank}>'] * count)}>")[0, 1]
+
     sizes = [(count, rank) for count in (4, 16, 64) for rank in (2, 8)]
     cases = {
         f"{count} arrays of rank {rank}": repeated(
             "kept(*arrays)",
-            kept=kept,
+            kept=kept(count, rank),
             arrays=tuple(cupy.zeros((2,) * rank, np.float32) for _ in range(count)),
         )
         for count, rank in sizes

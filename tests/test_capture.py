@@ -19,6 +19,15 @@ import cuda_mdspan as cm
 pytestmark = pytest.mark.gpu
 
 
+@pytest.fixture(autouse=True)
+def no_collection():
+    """Collecting another library's graph from an earlier test would break a capture in progress."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.fixture(params=["cuda.core", "torch", "cupy"])
 def capture(request, cupy, torch):
     """Has an array `y`, a context manager `recording` that gives the stream, and afterwards `replay`."""

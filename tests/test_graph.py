@@ -131,6 +131,16 @@ def test_arrays_live_as_long_as_the_graph_needs_them(get, xp, graph):
     assert second() is None
 
 
+def test_a_tensors_storage_is_kept_when_the_tensor_is_given_another(get, target, torch, graph):
+    x, y = torch.ones(4, device=target), torch.zeros(4, device=target)
+    get("copy")[1, 4, graph](x, y)
+    storage = weakref.ref(x.untyped_storage())
+    x.data = torch.zeros(4, device=target)
+    graph.launch()
+    assert storage() is not None
+    assert y.tolist() == [1] * 4
+
+
 @pytest.mark.gpu
 def test_rebinding_does_not_disturb_queued_replays(cupy, graph):
     stream = cupy.cuda.Stream(non_blocking=True)

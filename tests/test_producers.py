@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cuda.core import Buffer, Device, LegacyPinnedMemoryResource
 from cuda.core.utils import StridedMemoryView
+from gate import held
 from kernels import kernel
 from support import HEADER, module, to_numpy
 
@@ -181,6 +182,17 @@ def test_numba_arrays_are_written_on_their_stream(numba_cuda):
     result = y.copy_to_host(stream=stream)
     stream.synchronize()
     np.testing.assert_array_equal(result[:, 3:5], X[:, 1:3] + X[:, 3:5])
+
+
+def test_numbas_default_stream_is_waited_for(numba_cuda, cupy):
+    x, y = numba_cuda.to_device(np.zeros(4, np.float32)), numba_cuda.to_device(np.zeros(4, np.float32))
+    other = cupy.cuda.Stream(non_blocking=True)
+    kernel("fill")[1, 4](x, 0)
+    kernel("copy")[1, 4](x, y)
+    with held(0):
+        kernel("fill")[1, 4, 0](x, 1)
+        kernel("copy")[1, 4, other](x, y)
+    assert y.copy_to_host().tolist() == [1] * 4
 
 
 def test_a_buffer_goes_to_a_pointer_and_through_a_view_to_an_mdspan(device, cupy):

@@ -117,12 +117,13 @@ def test_the_pool_does_not_reuse_a_temporary_before_the_kernel_has_read_it(libra
     assert to_numpy(y).tolist() == [1] * 32
 
 
-def test_two_libraries_on_two_streams_are_both_waited_for(cupy, torch, other):
+@pytest.mark.parametrize("late", [0, 1])
+def test_two_libraries_on_two_streams_are_both_waited_for(cupy, torch, other, late):
     first, second = Library("cupy", cupy, torch), Library("torch", cupy, torch)
     with first.current, second.current:
         a, b, out = first.zeros(), second.zeros(), first.zeros()
         cm.launch(other, CONFIG, kernel("sum_pointers"), a, b, out, 32)
-        with held(first.stream), held(second.stream):
+        with held((first, second)[late].stream):
             a += 1
             b += 2
             cm.launch(other, CONFIG, kernel("sum_pointers"), a, b, out, 32)

@@ -99,14 +99,14 @@ def test_a_context_that_the_user_made_is_used_and_left_current(cupy):
         status, context = driver.cuCtxCreate(None, 0, 0)
         assert status == driver.CUresult.CUDA_SUCCESS
         try:
-            host = np.zeros(4, np.float32)
-            stream = Stream.from_handle(int(driver.cuStreamCreate(1)[1]))
-            kernel("add")[1, 4, stream](host, 2)
-            return host.tolist(), int(driver.cuCtxGetCurrent()[1]) == int(context)
+            host = np.zeros(1 << 22, np.float32)
+            for stream in (None, Stream.from_handle(int(driver.cuStreamCreate(1)[1]))):
+                kernel("add")[1, 4, stream](host, 1)
+            return np.unique(host).tolist(), int(driver.cuCtxGetCurrent()[1]) == int(context)
         finally:
             driver.cuCtxPopCurrent()
 
-    assert in_a_new_thread(launch) == ([2] * 4, True)
+    assert in_a_new_thread(launch) == ([2], True)
     host = np.zeros(4, np.float32)
     kernel("copy")[1, 4](y, host)
     assert host.tolist() == [1] * 4

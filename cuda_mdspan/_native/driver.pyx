@@ -199,7 +199,7 @@ cdef void restore_capture(int mode) noexcept nogil:
 
 
 cdef class on_device:
-    """A context manager for one-off work on a device, safe beside a stream capture."""
+    """A context manager for one-off work on a device, in which loading and allocating break no capture."""
 
     cdef int device, mode
     cdef bint entered

@@ -15,7 +15,7 @@ from cuda_mdspan._native.geometry cimport (
 from cuda_mdspan._native.holds cimport any_holds, hold_for_capture, hold_until_done, release_finished
 from cuda_mdspan._native.ordering cimport choose_device, make_producers_wait, plan_order, wait_for_producers
 from cuda_mdspan._native.parameter cimport Parameter
-from cuda_mdspan._native.producers cimport READ
+from cuda_mdspan._native.producers cimport READ, TORCH
 from cuda_mdspan._native.staging cimport Staging
 from cuda_mdspan._native.streams cimport CAPTURING, NOT_CAPTURING, capture_state, is_core_stream
 
@@ -85,6 +85,8 @@ cdef list arrays_to_keep(Call call, bint every):
                 if arrays is None:
                     arrays = list(call.reader.owners)
                 arrays.append(call.values[index])
+                if argument.category == TORCH:  # A tensor can be given another storage.
+                    arrays.append(call.values[index].untyped_storage())
     return arrays
 
 

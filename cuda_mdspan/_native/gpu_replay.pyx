@@ -48,11 +48,13 @@ cdef class GpuReplay(Replay):
             leave_device(entered)
 
     def __dealloc__(self):
-        # The driver lets queued replays finish first.
-        if self.executable:
-            cu.cuGraphExecDestroy(self.executable)
+        cdef int mode
         if self.graph:
+            mode = relax_capture()
+            if self.executable:
+                cu.cuGraphExecDestroy(self.executable)  # The driver lets queued replays finish first.
             cu.cuGraphDestroy(self.graph)
+            restore_capture(mode)
 
     cdef int capture(self, Stream stream) except -1:
         """Builds the graph by capture, so that a node gets its attributes just as a launch does."""

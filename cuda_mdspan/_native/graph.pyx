@@ -10,14 +10,13 @@ from libcpp.vector cimport vector
 from cuda_mdspan._native.array cimport HOST, NO_DEVICE, snapshot
 from cuda_mdspan._native.call cimport (
     Argument, Call, Placeholder, borrow_call, explain, pack_argument, return_call)
-from cuda_mdspan._native.driver cimport NO_STREAM
 from cuda_mdspan._native.function cimport Function, Replay
 from cuda_mdspan._native.geometry cimport Geometry
 from cuda_mdspan._native.launch cimport KernelBase, Recorder
 from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.producers cimport (
     CUPY, EXCHANGE, NEEDS_STREAM, NO_ARRAY, READ, TORCH, Outcome, Producer, Reader, classify)
-from cuda_mdspan._native.streams cimport consumer_stream, read_stream
+from cuda_mdspan._native.streams cimport read_stream
 
 from cuda_mdspan._errors import ArgumentError, LaunchError
 from cuda_mdspan._refusals import Refusal
@@ -47,8 +46,10 @@ cdef Value read_value(Reader reader, object source, str subject):
     try:
         argument.outcome = <Outcome>reader.read(source, producer, &argument.array)
         if argument.outcome == NEEDS_STREAM:
-            reader.consumer = consumer_stream(NO_STREAM, argument.array.device, False)
+            reader.consumer = -1  # Each replay does its own ordering.
             argument.outcome = <Outcome>reader.read(source, producer, &argument.array)
+        if argument.category == TORCH:
+            reader.owners.append(source.untyped_storage())  # A tensor can be given another.
         if reader.owners:
             value.owners = reader.owners
     except Refusal as refusal:

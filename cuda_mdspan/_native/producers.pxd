@@ -49,7 +49,7 @@ cdef class Reader:
     cdef int read_torch(self, object value, Producer producer, Array* array) except -1
     cdef int read_core_view(self, object view, Array* array) except -1
     cdef int read_core_buffer(self, object buffer, Array* array) except -1
-    cdef int read_dlpack(self, object value, Array* array) except -1
+    cdef int read_dlpack(self, object value, Array* array, bint is_jax) except -1
     cdef int read_protocols(self, object value, Array* array) except -1
 
 

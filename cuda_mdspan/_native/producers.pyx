@@ -11,7 +11,7 @@ from cuda_mdspan._native.array cimport (
 from cuda_mdspan._native.cupy_reader cimport cupy_stream, read_cupy
 from cuda_mdspan._native.dlpack cimport (
     DL_CUDA, exporting_device, failed_export, find_exchange_api, read_borrowed, read_capsule, read_managed)
-from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream
+from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, side_stream
 from cuda_mdspan._native.interfaces cimport read_buffer, read_cuda_interface, read_host_interface, read_numpy
 
 import ctypes
@@ -152,7 +152,7 @@ cdef class Reader:
             return self.read_core_buffer(value, array)
         elif category == JAX:
             # JAX arrays are immutable, but their capsules do not say so.
-            outcome = self.read_dlpack(value, array)
+            outcome = self.read_dlpack(value, array, True)
             array.readonly = True
             return outcome
         elif category == MASKED:
@@ -240,12 +240,15 @@ cdef class Reader:
         array.rank, array.shape[0], array.strides[0] = 1, buffer.size, 1
         return READ
 
-    cdef int read_dlpack(self, object value, Array* array) except -1:
+    cdef int read_dlpack(self, object value, Array* array, bint is_jax) except -1:
         cdef int device = exporting_device(value)
         if device != NO_DEVICE and self.consumer is None:
             array.device, array.stream = device, NO_STREAM
             return NEEDS_STREAM
-        self.owners.append(read_capsule(value, None if device == NO_DEVICE else self.consumer, array))
+        stream = None if device == NO_DEVICE else self.consumer
+        if is_jax and stream == -1:
+            stream = side_stream(device)  # JAX takes DLPack's -1, for no ordering, to be a handle.
+        self.owners.append(read_capsule(value, stream, array))
         if (array.memory == DEVICE) != (device != NO_DEVICE):
             raise Refusal("malformed", "DLPack tensor", "its device", "not that of __dlpack_device__")
         return READ
@@ -263,6 +266,9 @@ cdef class Reader:
             interface = None
         if interface is not None:
             read_cuda_interface(interface, array)
+            # numba names no stream for an array on its default one, yet its kernels there are asynchronous.
+            if array.stream == NO_STREAM and attribute(value, "__cuda_ndarray__") is True:
+                array.stream = LEGACY_STREAM
             # Without a stream, only DLPack makes us wait for the producer. And only it can name bfloat16.
             if not has_dlpack or (array.stream != NO_STREAM and array.element.kind != OPAQUE):
                 self.owners.append(interface)
@@ -272,7 +278,7 @@ cdef class Reader:
             self.owners.append(read_host_interface(value, interface, array))
             return READ
         if has_dlpack:
-            outcome = self.read_dlpack(value, array)
+            outcome = self.read_dlpack(value, array, False)
             array.readonly, array.stream = array.readonly or readonly, stream
             return outcome
         if PyObject_CheckBuffer(value):

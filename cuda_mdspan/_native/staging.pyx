@@ -121,7 +121,7 @@ cdef class Staging:
             for member in piece.members:
                 moved = piece.on_device(&call.arguments[member].array, self.memory)
                 pack_array(&call.plan.parameters[member], &moved, <char*>call.pointers[member])
-            transfer(&piece.region, self.memory + piece.offset, True, self.device, call.stream)
+            transfer(&piece.region, self.memory + piece.offset, True, call.stream)
         return 0
 
     cdef int download(self) except -1:
@@ -135,7 +135,7 @@ cdef class Staging:
                 if not call.plan.parameters[member].writable:
                     continue
                 if piece.is_compacted:
-                    transfer(&piece.region, self.memory + piece.offset, False, self.device, call.stream)
+                    transfer(&piece.region, self.memory + piece.offset, False, call.stream)
                     break
                 array = &call.arguments[member].array
                 moved = piece.on_device(array, self.memory)
@@ -143,7 +143,7 @@ cdef class Staging:
                 has_gaps = span(array) != count_elements(array, array.rank) * array.element.size
                 landing = numpy.empty(span(array), numpy.uint8) if has_gaps else None
                 dense_region(&region, landing.ctypes.data if has_gaps else lowest(array), span(array))
-                transfer(&region, lowest(&moved), False, self.device, call.stream)
+                transfer(&region, lowest(&moved), False, call.stream)
                 if has_gaps:
                     _staging.copy_elements(snapshot(array), <uintptr_t>region.base + bytes_below(array))
         return 0

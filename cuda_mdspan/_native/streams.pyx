@@ -2,7 +2,7 @@
 
 from cuda_mdspan._native.driver cimport (
     CAPTURE_IMPLICIT, EVENT_WITHOUT_TIMING, INVALID_HANDLE, LEGACY_STREAM, NO_STREAM, PER_THREAD_STREAM,
-    SUCCESS, Handle, Stream, check, cu, enter_device, gpu_available, leave_device, side_stream)
+    SUCCESS, Handle, Stream, check, cu, enter_device, gpu_available, leave_device)
 
 import numbers
 
@@ -94,17 +94,14 @@ cdef unsigned long long capture_id(Stream stream) except? 0:
 
 
 cdef object consumer_stream(Stream stream, int device, bint ordered):
-    """What to tell `__dlpack__`. To ask for no ordering we name an idle stream, since JAX fails on -1."""
-    cdef bint entered
-    if not gpu_available():
+    """What to tell `__dlpack__`: the stream that must wait, or -1 for no ordering."""
+    if not ordered or not gpu_available():
         return -1
-    entered = enter_device(device)
+    cdef bint entered = enter_device(device)
     try:
-        if ordered and capture_state(stream) == NOT_CAPTURING:
-            return stream
+        return <object>stream if capture_state(stream) == NOT_CAPTURING else -1
     finally:
         leave_device(entered)
-    return side_stream(device)
 
 
 cdef int record_event(Handle* event, Stream stream) noexcept nogil:

@@ -14,4 +14,4 @@ cdef struct Region:
 
 cdef void dense_region(Region* region, uintptr_t base, int64_t size) noexcept
 cdef void compact(const Array* array, Region* region, int64_t* device_strides) noexcept
-cdef int transfer(const Region* region, uintptr_t address, bint upward, int device, Stream stream) except -1
+cdef int transfer(const Region* region, uintptr_t address, bint upward, Stream stream) except -1

@@ -6,8 +6,8 @@ from libc.string cimport memcpy
 
 from cuda_mdspan._native.array cimport MAX_RANK, Array, bytes_below, magnitude
 from cuda_mdspan._native.driver cimport (
-    LEGACY_STREAM, PER_THREAD_STREAM, SUCCESS, UNKNOWN_MEMORY, Handle, Pointer, Stream, check, cu,
-    enter_device, leave_device, locate, relax_capture, restore_capture)
+    PER_THREAD_STREAM, SUCCESS, UNKNOWN_MEMORY, Handle, Pointer, Stream, check, cu,
+    leave_device, locate, relax_capture, restore_capture)
 from cuda_mdspan._native.streams cimport record_event
 
 import os
@@ -143,14 +143,14 @@ cdef class Job:
     cdef Region region
     cdef uintptr_t address
     cdef bint upward
-    cdef int device
+    cdef Handle context  # The caller's, since each context has a default stream of its own.
     cdef Stream stream
     cdef int64_t chunk, taken
 
     def work(self):
         cdef Lane lane
         cdef int status
-        cdef bint entered = enter_device(self.device)
+        check(cu.cuCtxPushCurrent(self.context), "Copying a host array")
         cdef int mode = relax_capture()
         try:
             lane = take_lane()
@@ -160,7 +160,7 @@ cdef class Job:
             check(status, "Copying a host array")
         finally:
             restore_capture(mode)
-            leave_device(entered)
+            leave_device(True)
 
     cdef inline int64_t take_chunk(self, int64_t* start) noexcept nogil:
         start[0] = claim(&self.taken, self.chunk)
@@ -237,19 +237,19 @@ cdef list start_helpers(Job job, int count):
     return helpers
 
 
-cdef int transfer(const Region* region, uintptr_t address, bint upward, int device, Stream stream) except -1:
+cdef int transfer(const Region* region, uintptr_t address, bint upward, Stream stream) except -1:
     """Copies in stream order. On return, an upload no longer needs the region, and a download is in it."""
     if is_pinned(region):
         return copy_directly(region, address, upward, stream)
     cdef int threads = max(min(region.size // <int64_t>TUNE[1], cores, <int>TUNE[0]), 1)
     cdef Job job = Job.__new__(Job)
-    job.region, job.address, job.upward, job.device, job.stream = region[0], address, upward, device, stream
+    job.region, job.address, job.upward, job.stream = region[0], address, upward, stream
+    cu.cuCtxGetCurrent(&job.context)
     job.chunk = min(max(region.size // (4 * threads), <int64_t>TUNE[2]), <int64_t>TUNE[3]) & ~4095
-    if threads == 1:
+    # A helper thread cannot name the caller's per-thread stream.
+    if threads == 1 or stream == PER_THREAD_STREAM:
         job.work()
         return 0
-    if stream == PER_THREAD_STREAM:
-        job.stream = LEGACY_STREAM  # Each helper has another per-thread stream. All wait for this one.
     helpers = start_helpers(job, threads - 1)
     try:
         job.work()
