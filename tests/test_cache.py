@@ -189,6 +189,21 @@ def test_line_directives_do_not_hide_a_header(in_header):
         assert signature(lines * (not in_header) + INCLUDING) == real
 
 
+@pytest.mark.parametrize(
+    "directive",
+    [
+        '#define NAME "real.h"\n#include NAME',
+        '#/**/include/**/"real.h"',
+        '#inc\\\nlude "real.h"',
+        '%:include "real.h"',
+    ],
+)
+def test_no_way_to_write_an_include_hides_a_header(directive):
+    for real in ("float", "short"):
+        write("real.h", f"using real = {real};")
+        assert signature(f"{directive}\n__global__ void k(real) {{}}") == real
+
+
 def test_a_compile_that_dies_inside_a_header_leaves_no_stale_code_later():
     write("broken.h", '#include "missing.h"')
     write("empty.h", "")

@@ -1,7 +1,6 @@
 """The compiler's messages, with what concerns our own generated code taken out."""
 
 import re
-from collections.abc import Callable
 
 from cuda_mdspan._compile.reflection import PROBE_FILE
 from cuda_mdspan._errors import CompileError
@@ -44,30 +43,16 @@ class Rejected(CompileError):
         self.in_source = in_source
 
 
-def tidy(log: str, last_line: tuple[str, int] | None = None) -> str:
-    """An NVRTC log without remarks, totals, and the messages about our code and precompiled headers.
-
-    `last_line` is the file and line at which the user's source ends, if ours follows under the same name.
-    """
+def tidy(log: str) -> str:
+    """An NVRTC log without remarks, totals, and the messages about our code and precompiled headers."""
     log = re.sub(r'(?m)^".*": \w+ precompiled header file ".*\n?', "", log.replace("\0", ""))
     log = re.sub(r"(?:\\[23][0-7]{2})+", _unescape, log)
-    if last_line:
-        log = _mark_ours(log, *last_line)
     noise = (
         rf"({_OURS})\(|Remark: |\d+ (catastrophic )?errors? detected"
         r"|Warning #\d+-D: .*(precompiled header|PCH)"
     )
     text = "\n\n".join(block for block in re.split(r"\n\s*\n", log.strip()) if not re.match(noise, block))
     return re.sub(rf" at line \d+ of ({_OURS})", "", text)
-
-
-def _mark_ours(log: str, name: str, last: int) -> str:
-    def unless_users(replacement: str) -> Callable[[re.Match[str]], str]:
-        return lambda found: found[0] if int(found[1]) <= last else replacement
-
-    shown = re.escape(name)
-    log = re.sub(rf"(?m)^{shown}\((\d+)\)", unless_users(f"{PROBE_FILE}(1)"), log)
-    return re.sub(rf"(?m) at line (\d+)(?: of {shown})?$", unless_users(""), log)
 
 
 def _unescape(found: re.Match[str]) -> str:

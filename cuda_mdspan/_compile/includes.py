@@ -50,9 +50,9 @@ def stamp_includes(
     return stamps
 
 
-def stamp_some(paths: Iterable[str]) -> Stamps:
+def in_doubt(stamps: Stamps) -> Stamps:
     """For a compile that may have read other files too. These are never current."""
-    return {_DOUBT: "unknown", **{path: _by_content(path) for path in paths}}
+    return {_DOUBT: "unknown", **stamps}
 
 
 def are_current(stamps: Stamps) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,6 @@ class Precompiled(NamedTuple):
     """An open file that has no name any more, so that no kind of exit leaves it behind."""
 
     descriptor: int
-    included: set[str]
     stamps: Stamps
 
     @property
@@ -52,9 +52,10 @@ def is_worth_it(headers: Sequence[str]) -> bool:
 
 
 class Shelf:
-    """The most recently used precompiled headers. Its user holds the compiler's lock."""
+    """The most recently used precompiled headers. Its user holds `lock` for as long as it needs one."""
 
     def __init__(self) -> None:
+        self.lock = threading.Lock()
         self._headers: dict[str, Precompiled] = {}
 
     def get(self, key: str) -> Precompiled | None:
@@ -66,12 +67,12 @@ class Shelf:
             nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
         return None
 
-    def add(self, key: str, path: str, included: set[str], stamps: Stamps) -> Precompiled | None:
+    def add(self, key: str, path: str, stamps: Stamps) -> Precompiled | None:
         if not os.path.exists(path):
             return None
         if len(self._headers) == _MOST_HEADERS:
             self.discard(next(iter(self._headers)))
-        self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), included, stamps)
+        self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), stamps)
         return self._headers[key]
 
     def discard(self, key: str) -> None:
