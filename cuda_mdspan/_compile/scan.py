@@ -15,6 +15,8 @@ _GAP = rb"(?:[ \t\f\v]|/\*(?s:.*?)\*/)*+"
 _DIRECTIVE = re.compile(
     rb"(?:#|%:)" + _GAP + rb"(?:include(?:_next)?|import|embed)\b" + _GAP + rb'(?:"([^"\n]+)"|<([^>\n]+)>)?'
 )
+# The system's megabytes of headers write theirs plainly, and this finds those several times faster.
+_PLAIN_DIRECTIVE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 
 
 class Reach(NamedTuple):
@@ -67,7 +69,7 @@ def _names_in_file(path: str, version: tuple[int, ...], is_system: bool) -> Sequ
 @functools.lru_cache(maxsize=8192)
 def _names_in_system_file(path: str, version: tuple[int, ...]) -> Sequence[str]:
     """What a macro names here is a file of the same package, and an upgrade changes the others too."""
-    return tuple(filter(None, _included_names(Path(path).read_bytes())))
+    return tuple(map(os.fsdecode, _PLAIN_DIRECTIVE.findall(Path(path).read_bytes())))
 
 
 def _included_names(text: bytes) -> list[str]:
