@@ -1,5 +1,6 @@
 """What `import cuda_mdspan` adds to importing cuda.core."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -21,7 +22,9 @@ print(middle - started, time.perf_counter() - middle)
 
 def run() -> Iterator[Result]:
     # The first run may have to write the bytecode files.
-    outputs = [subprocess.check_output([sys.executable, "-c", CHILD]).split() for _ in range(8)][1:]
+    settings = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-c", CHILD]
+    outputs = [subprocess.check_output(command, env=settings).split() for _ in range(8)][1:]
     core, added = (statistics.median(map(float, column)) for column in zip(*outputs, strict=True))
     yield Result("Import", "added by cuda_mdspan", added * 1e3, "ms", added / core, "cuda.core", at_most=0.2)
 

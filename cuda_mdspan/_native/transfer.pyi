@@ -1,1 +1,1 @@
-PINNED_CAP: int
+"""Only other Cython modules use this one, through its .pxd."""

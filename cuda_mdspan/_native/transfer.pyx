@@ -21,14 +21,14 @@ cdef extern from *:
 
 cdef enum:
     BUFFER_BYTES = 2 << 20
-    MOST_LANES = 16
+    MOST_LANES = 16  # With two buffers each, this caps pinned memory at 64 MiB.
+    MOST_THREADS = 12
+    BYTES_PER_THREAD = 1 << 20
+    SMALLEST_CHUNK = 256 << 10
+    LARGEST_CHUNK = 1 << 20
     PORTABLE = 1
     # Below this, asking the driver whether memory is pinned costs more than a copy.
     WORTH_LOOKING_UP = 1 << 15
-
-PINNED_CAP = 2 * BUFFER_BYTES * MOST_LANES
-
-TUNE = [12, 1 << 20, 256 << 10, 1 << 20]
 
 cdef object idle_lanes = queue.SimpleQueue()
 cdef int lanes = 0
@@ -241,11 +241,11 @@ cdef int transfer(const Region* region, uintptr_t address, bint upward, Stream s
     """Copies in stream order. On return, an upload no longer needs the region, and a download is in it."""
     if is_pinned(region):
         return copy_directly(region, address, upward, stream)
-    cdef int threads = max(min(region.size // <int64_t>TUNE[1], cores, <int>TUNE[0]), 1)
+    cdef int threads = max(min(region.size // BYTES_PER_THREAD, cores, MOST_THREADS), 1)
     cdef Job job = Job.__new__(Job)
     job.region, job.address, job.upward, job.stream = region[0], address, upward, stream
     cu.cuCtxGetCurrent(&job.context)
-    job.chunk = min(max(region.size // (4 * threads), <int64_t>TUNE[2]), <int64_t>TUNE[3]) & ~4095
+    job.chunk = min(max(region.size // (4 * threads), SMALLEST_CHUNK), LARGEST_CHUNK) & ~4095
     # A helper thread cannot name the caller's per-thread stream.
     if threads == 1 or stream == PER_THREAD_STREAM:
         job.work()
