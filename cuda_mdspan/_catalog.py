@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import threading
 import warnings
@@ -20,6 +21,8 @@ from cuda_mdspan._native.instances import Instances
 from cuda_mdspan._target import Image, Target
 from cuda_mdspan._template import Template
 from cuda_mdspan._variables import Variables
+
+_UNUSED_FUNCTION = r'function ".*" was declared but never referenced'
 
 
 class Catalog:
@@ -130,9 +133,11 @@ class Catalog:
     def _add_image(self, compiled: Compiled, names: Sequence[str], headers: Sequence[str]) -> None:
         image = self._target.load(compiled, names, headers)
         self.variables.add_image(image, compiled, ", ".join(names))
+        fresh = [message for message in compiled.log.split("\n\n") if message and message not in self._warned]
+        if self._images:  # A later image leaves the first one's static kernels unused, and that is no fault.
+            fresh = [message for message in fresh if not re.search(_UNUSED_FUNCTION, message)]
         for symbol in self._target.kernel_symbols(compiled):
             self._images.setdefault(symbol, image)
-        fresh = [message for message in compiled.log.split("\n\n") if message and message not in self._warned]
         self._warned.update(fresh)
         if fresh:
             warnings.warn("\n\n".join(fresh), CompileWarning, stacklevel=_callers_level())

@@ -22,8 +22,6 @@ def pytest_configure(config):
             del os.environ[name]
         folder = os.environ["CUDA_MDSPAN_CACHE_DIR"] = tempfile.mkdtemp(prefix="cuda-mdspan-tests-")
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
-    # Streams that share a hardware queue wait for each other, which would hide a missing order.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -11,7 +11,7 @@ import pytest
 from cuda.core import ProgramOptions
 
 import cuda_mdspan as cm
-from tests.support import module, to_numpy
+from support import module, to_numpy
 
 NAMED = """
 __global__ void plain(int* out) { *out = 1; }
