@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cuda_mdspan._refusals import Refusal
 
 _WORD = ctypes.sizeof(ctypes.c_uint64)
-_IMPL_WORDS = 22  # No TensorImpl is shorter than this.
+_IMPL_WORDS = 24  # The keys end a TensorImpl, whose length differs by a word or two between versions.
 
 
 class LazyBits(NamedTuple):
@@ -56,15 +56,14 @@ def _compare_samples(torch: Any) -> LazyBits | None:
     impl_word = _words(id(z), torch.Tensor.__basicsize__ // _WORD).index(z._cdata)
     if any(_words(id(sample), impl_word + 1)[impl_word] != sample._cdata for sample in samples):
         return None
-    found = []
-    columns = zip(*(_words(sample._cdata, _IMPL_WORDS) for sample in samples), strict=True)
-    for keys_word, words in enumerate(columns):
+    for keys_word in range(_IMPL_WORDS):
+        words = [_words(sample._cdata, keys_word + 1)[keys_word] for sample in samples]
         conjugated, negated = words[1] & ~words[0], words[2] & ~words[3]
         mask = conjugated | negated
         single = conjugated.bit_count() == negated.bit_count() == 1 and conjugated != negated
         if single and [bool(word & mask) for word in words] == lazy:
-            found.append(LazyBits(impl_word, keys_word, mask))
-    return found[0] if len(found) == 1 else None
+            return LazyBits(impl_word, keys_word, mask)
+    return None
 
 
 def _words(address: int, count: int) -> list[int]:
