@@ -46,7 +46,7 @@ __device__ void product(A a, B b, C c, int rows, int inner, int columns) {
 }
 
 __global__ void product_views(array<const float, 2> a, array<const float, 2> b, array<float, 2> c) {
-  product(a, b, c, c.extent(0), a.extent(1), c.extent(1));
+  product(a, b, c, a.extent(0), a.extent(1), b.extent(1));
 }
 
 __global__ void product_pointers(const float* a, const float* b, float* c, int rows, int inner, int columns) {
