@@ -52,7 +52,7 @@ GEOMETRIES = st.tuples(
     st.sampled_from([1, 3, (2, 2), (1, 2, 3), 40]), st.sampled_from([1, 7, 32, (5, 3, 2), (16, 16), 300])
 )
 # Long enough for several tiles with ragged edges, and for batches of wide accesses.
-EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 150], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
+EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 150, 515], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
 
 
 @st.composite
@@ -150,6 +150,29 @@ def test_transform_reduce_takes_several_inputs_and_any_operation(get, xp, laid, 
     out = xp.full((), -np.inf)
     get("farthest")[geometry](out, x, y)
     assert to_numpy(out) == (to_numpy(x) - to_numpy(y)).max()
+
+
+@pytest.mark.parametrize("blocks", [4097, 9001])
+def test_transform_reduce_counts_each_element_once_in_a_grid_of_thousands(get, xp, blocks):
+    x, out = np.random.default_rng(0).integers(0, 256, 700_001).astype(np.uint8), xp.zeros((), np.int64)
+    get("total")[blocks, 2](out, xp.asarray(x))
+    assert to_numpy(out) == x.sum(dtype=np.int64)
+
+
+@pytest.mark.parametrize("geometry", [(1, 64), (3, 32), (40, 32), (11, 7)])
+@pytest.mark.parametrize("cut", [np.s_[:, 1:301], np.s_[::-1, 600:0:-2]])
+@pytest.mark.parametrize("order", "CF")
+def test_a_thin_slice_may_reach_beyond_32_bits(get, xp, geometry, cut, order):
+    table = xp.empty((67, 1 << 26), np.int8)
+    table[:, :700] = 0
+    x = np.random.default_rng(0).integers(-100, 100, (67, 300)).astype(np.int8, order)
+    total = xp.zeros((), np.int64)
+    get("negate")[geometry](table[cut], xp.asarray(x))
+    get("total")[geometry](total, table[cut])
+    expected = np.zeros((67, 700), np.int8)
+    expected[cut] = -x
+    np.testing.assert_array_equal(to_numpy(table[:, :700]), expected)
+    assert to_numpy(total) == expected.sum()
 
 
 def test_subview_slices_as_numpy_does(get, xp):

@@ -20,49 +20,66 @@ CUDA_MDSPAN_INLINE count_t thread_in_grid() {
 }
 CUDA_MDSPAN_INLINE count_t threads_in_grid() { return blocks_in_grid() * threads_in_block(); }
 
-// Visits the positions first, first + step, ... below count, as one digit for each axis, the fastest first.
-// The step is split into digits once, so that moving on takes additions and no division.
-// Digit is unsigned, and has room for twice the count.
+// Keeps a position as one digit for each axis, the fastest first. A step is split into digits once, so
+// that moving on takes additions and no division. Digit is unsigned, and has room for twice the count.
 template <class Digit, int Rank>
 struct odometer {
-  Digit digits[Rank], steps[Rank], extents[Rank];
-  Digit left; // how many positions are still to come, this one included
+  struct reading {
+    Digit digits[Rank];
+  };
+  Digit extents[Rank], count;
 
   template <class Extent>
-  CUDA_MDSPAN_INLINE odometer(const Extent (&sizes)[Rank], count_t count, count_t first, count_t step) {
-    Digit place = first < count ? first : 0, stride = step < count ? step : count;
-    left = first < count ? (static_cast<Digit>(count) - place - 1) / stride + 1 : 0;
+  CUDA_MDSPAN_INLINE explicit odometer(const Extent (&sizes)[Rank]) : count{1} {
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      extents[r] = static_cast<Digit>(sizes[r]);
-      digits[r] = r + 1 < Rank ? place % extents[r] : place;
-      steps[r] = r + 1 < Rank ? stride % extents[r] : stride;
-      place /= extents[r];
-      stride /= extents[r];
+      count *= extents[r] = static_cast<Digit>(sizes[r]);
     }
   }
 
-  CUDA_MDSPAN_INLINE void advance() {
+  CUDA_MDSPAN_INLINE reading read(count_t position) const {
+    Digit rest = position < count ? position : count;
+    reading at;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      at.digits[r] = r + 1 < Rank ? rest % extents[r] : rest;
+      rest /= extents[r];
+    }
+    return at;
+  }
+
+  CUDA_MDSPAN_INLINE void advance(reading& at, const reading& step) const {
     bool carry = false;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      digits[r] += steps[r] + carry;
-      carry = r + 1 < Rank && digits[r] >= extents[r];
-      digits[r] -= carry ? extents[r] : 0;
+      at.digits[r] += step.digits[r] + carry;
+      carry = r + 1 < Rank && at.digits[r] >= extents[r];
+      at.digits[r] -= carry ? extents[r] : 0;
     }
-    --left;
+  }
+
+  CUDA_MDSPAN_INLINE bool is_inside(const reading& at) const {
+    return at.digits[Rank - 1] < extents[Rank - 1];
+  }
+
+  // Calls visit(reading) for the positions first, first + step, ...
+  template <class Visit>
+  CUDA_MDSPAN_INLINE void visit(count_t first, count_t step, Visit visit) const {
+    const reading stride = read(step);
+    for (reading at = read(first); is_inside(at); advance(at, stride)) {
+      visit(at);
+    }
   }
 };
 
 template <class Digit, class Extents, class F, cuda::std::size_t... Axes>
-CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, count_t count, F& f,
-                                      cuda::std::index_sequence<Axes...>) {
+CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, F& f, cuda::std::index_sequence<Axes...>) {
   using index = typename Extents::index_type;
   constexpr int rank = sizeof...(Axes);
   const index sizes[]{extents.extent(rank - 1 - Axes)...};
-  for (odometer<Digit, rank> at(sizes, count, thread_in_grid(), threads_in_grid()); at.left; at.advance()) {
+  odometer<Digit, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](const auto& at) {
     f(static_cast<index>(at.digits[rank - 1 - Axes])...);
-  }
+  });
 }
 
 template <class Extents>
@@ -91,10 +108,9 @@ CUDA_MDSPAN_INLINE void for_each_index(const Extents& extents, F f) {
   if constexpr (Extents::rank() == 0) {
     f();
   } else if (count <= detail::int_max) {
-    detail::visit_indices<unsigned>(extents, count, f, cuda::std::make_index_sequence<Extents::rank()>{});
+    detail::visit_indices<unsigned>(extents, f, cuda::std::make_index_sequence<Extents::rank()>{});
   } else {
-    detail::visit_indices<detail::count_t>(extents, count, f,
-                                           cuda::std::make_index_sequence<Extents::rank()>{});
+    detail::visit_indices<detail::count_t>(extents, f, cuda::std::make_index_sequence<Extents::rank()>{});
   }
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cuda_mdspan/detail/traversal.cuh>
+#include <cuda_mdspan/detail/tiles.cuh>
 
 namespace cuda_mdspan {
 namespace detail {
 
-// Each loop below computes a batch of results before it stores any. That lets the loads be in flight
-// together, and is safe because an input is either the output itself or apart from it.
+// Each loop below loads a batch before it stores any of it. That is safe because an input is either the
+// output itself or apart from it.
 
 template <int Width, class T, class F, class... Packs>
 CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
@@ -20,176 +20,79 @@ CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
 
 // Returns false, having done nothing, if the arrays cannot all be aligned at once.
 template <class T, class F, class... In>
-CUDA_MDSPAN_INLINE bool transform_dense(count_t count, T* out, F& f, In*... in) {
-  constexpr int width = pack_width<T, In...>(), batch = sizeof...(In) > 1 ? 2 : 4;
+CUDA_MDSPAN_INLINE bool transform_dense(count_t count, const crew& team, T* out, F& f, In*... in) {
+  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 ? 2 : 4;
   const count_t head = head_length<width>(out, count), packs = (count - head) / width;
   if (!(is_aligned<width>(out + head) && ... && is_aligned<width>(in + head))) {
     return false;
   }
-  const unsigned threads = threads_in_block();
-  const count_t step = threads_in_grid() * batch;
-  for (count_t i = block_in_grid() * threads * batch + thread_in_block(); i < packs; i += step) {
-    if (i + (batch - 1) * threads < packs) {
-      pack<T, width> results[batch];
+  const auto result = [&](count_t i) {
+    return apply_to_packs<width, T>(f, load_pack<width>(in + head, i)...);
+  };
+  const auto whole = [&](count_t i, unsigned step) {
+    pack<T, width> results[size];
 #pragma unroll
-      for (int b = 0; b < batch; ++b) {
-        results[b] = apply_to_packs<width, T>(f, load_pack<width>(in + head, i + b * threads)...);
-      }
-#pragma unroll
-      for (int b = 0; b < batch; ++b) {
-        store_pack(out + head, i + b * threads, results[b]);
-      }
-    } else {
-#pragma unroll 1
-      for (count_t j = i; j < packs; j += threads) {
-        store_pack(out + head, j, apply_to_packs<width, T>(f, load_pack<width>(in + head, j)...));
-      }
+    for (int b = 0; b < size; ++b) {
+      results[b] = result(i + b * step);
     }
-  }
-  visit_ends(head, packs * width, count, [&](count_t i) { out[i] = f(in[i]...); });
+#pragma unroll
+    for (int b = 0; b < size; ++b) {
+      store_pack(out + head, i + b * step, results[b]);
+    }
+  };
+  visit_packs<size>(packs, team, whole, [&](count_t i) { store_pack(out + head, i, result(i)); });
+  visit_ends(head, packs * width, count, team, [&](count_t i) { out[i] = f(in[i]...); });
   return true;
 }
 
-template <class Digit, int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_strided(const axes<Rank, Count>& order, count_t count,
-                                          cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  constexpr int batch = batch_size<Digit, In...>;
-  odometer<Digit, Rank> at(order.extents, count, thread_in_grid(), threads_in_grid());
-  while (at.left >= batch) {
-    cuda::std::remove_cv_t<T> results[batch];
-    cuda::std::make_signed_t<Digit> places[batch];
-#pragma unroll
-    for (int b = 0; b < batch; ++b, at.advance()) {
-      results[b] = f(in[order.offset(K + 1, at.digits)]...);
-      places[b] = order.offset(0, at.digits);
-    }
-#pragma unroll
-    for (int b = 0; b < batch; ++b) {
-      out[places[b]] = results[b];
-    }
-  }
-#pragma unroll 1
-  for (; at.left; at.advance()) {
-    out[order.offset(0, at.digits)] = f(in[order.offset(K + 1, at.digits)]...);
-  }
-}
-
-// A tile of results spans axis 0, along which the output is stored, and axis 1, along which an input is.
-template <class T>
-struct tile {
-  static constexpr unsigned wide = sizeof(T) <= 8 ? 64 : 32, high = sizeof(T) <= 4 ? 64 : 32;
-  // The padding spreads a column over all the banks of shared memory.
-  cuda::std::remove_cv_t<T> at[wide][high + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
-};
-
-// Brings the axis that an input is stored along into place 1, if that is not axis 0 and a tile pays.
-template <int Rank, int Count>
-CUDA_MDSPAN_INLINE bool choose_tile_axis(axes<Rank, Count>& order) {
-  constexpr long long shortest = 16;
-  int best = 0;
-#pragma unroll
-  for (int k = 1; k < Count; ++k) {
-    long long least = best == 0 ? magnitude(order.strides[k][0]) : 0;
-#pragma unroll
-    for (int r = 1; r < Rank; ++r) {
-      const long long stride = magnitude(order.strides[k][r]);
-      if (stride != 0 && stride < least && order.extents[r] >= shortest) {
-        least = stride;
-        best = r;
-      }
-    }
-  }
-  if (best == 0 || order.extents[0] < shortest) {
-    return false;
-  }
-#pragma unroll
-  for (int r = 2; r < Rank; ++r) {
-    order.swap_if(r == best, 1, r);
-  }
-  return true;
-}
-
-template <class Digit, int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, cuda::std::index_sequence<K...>,
-                                        T* out, F& f, In*... in) {
-  using offset_t = cuda::std::make_signed_t<Digit>;
-  constexpr unsigned wide = tile<T>::wide, high = tile<T>::high, batch = batch_size<Digit, In...>;
-  tile<T>& results = *static_cast<tile<T>*>(scratch());
-  const unsigned thread = thread_in_block(), threads = threads_in_block();
-
-  long long tiles[Rank];
-  count_t count = 1;
+// Calls visit(batch) for pieces of rows that are cut where the cache lines of `out` are. A line that two
+// warps write at different times may have to be read from memory in between.
+template <int Size, int Rank, int Count, class T, class Visit>
+CUDA_MDSPAN_INLINE void visit_rows(const axes<Rank, Count>& order, const crew& team, T* out, Visit visit) {
+  constexpr unsigned line = sizeof(T) <= 4 ? warp : sizeof(T) <= 8 ? 16 : 8, piece = warp * Size;
+  const unsigned length = order.extents[0], skew = reinterpret_cast<cuda::std::uintptr_t>(out) / sizeof(T);
+  unsigned sizes[Rank];
 #pragma unroll
   for (int r = 0; r < Rank; ++r) {
-    tiles[r] = r > 1 ? order.extents[r] : (order.extents[r] - 1) / (r == 0 ? wide : high) + 1;
-    count *= tiles[r];
+    sizes[r] = r == 0 ? (length + line + piece - 2) / piece : order.extents[r];
   }
-  for (odometer<Digit, Rank> at(tiles, count, block_in_grid(), blocks_in_grid()); at.left; at.advance()) {
-    Digit corner[Rank];
+  odometer<unsigned, Rank>(sizes).visit(team.thread() / warp, team.threads() / warp, [&](auto at) {
+    const unsigned place = at.digits[0] * piece + thread_in_block() % warp;
+    at.digits[0] = 0;
+    // Before the row's start this wraps, and so is past its end.
+    at.digits[0] = place - (skew + order.offset(0, at.digits)) % line;
+    batch<Count, Size> found;
 #pragma unroll
-    for (int r = 0; r < Rank; ++r) {
-      corner[r] = at.digits[r] * (r == 0 ? wide : r == 1 ? high : 1);
+    for (int b = 0; b < Size; ++b, at.digits[0] += warp) {
+      found.add(b, order, at.digits, at.digits[0] < length);
     }
-    const Digit width = order.extents[0] - corner[0], height = order.extents[1] - corner[1];
-    const Digit starts[]{Digit(order.offset(0, corner)), Digit(order.offset(K + 1, corner))...};
-    const auto place = [&](int k, unsigned x, unsigned y) {
-      return static_cast<offset_t>(starts[k] + x * Digit(order.strides[k][0]) +
-                                   y * Digit(order.strides[k][1]));
-    };
-
-    unsigned i = thread;
-    for (; i + (batch - 1) * threads < wide * high; i += batch * threads) {
-      cuda::std::remove_cv_t<T> values[batch]{};
-#pragma unroll
-      for (unsigned b = 0; b < batch; ++b) {
-        const unsigned x = (i + b * threads) / high, y = (i + b * threads) % high;
-        if (x < width && y < height) {
-          values[b] = f(in[place(K + 1, x, y)]...);
-        }
-      }
-#pragma unroll
-      for (unsigned b = 0; b < batch; ++b) {
-        results.at[(i + b * threads) / high][(i + b * threads) % high] = values[b];
-      }
-    }
-#pragma unroll 1
-    for (; i < wide * high; i += threads) {
-      if (const unsigned x = i / high, y = i % high; x < width && y < height) {
-        results.at[x][y] = f(in[place(K + 1, x, y)]...);
-      }
-    }
-    __syncthreads();
-#pragma unroll 4
-    for (i = thread; i < wide * high; i += threads) {
-      if (const unsigned x = i % wide, y = i / wide; x < width && y < height) {
-        out[place(0, x, y)] = results.at[x][y];
-      }
-    }
-    __syncthreads();
-  }
+    visit(found);
+  });
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_any(axes<Rank, Count> order, count_t count,
-                                      cuda::std::index_sequence<K...> inputs, T* out, F& f, In*... in) {
+CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const crew& team,
+                                      cuda::std::index_sequence<K...> inputs, F& f, T* out, In*... in) {
   // The usual case should not pay for the sorting.
   if (!order.is_dense()) {
     order.simplify();
   }
-  out += order.starts[0];
-  ((in += order.starts[K + 1]), ...);
-  if (order.is_dense() && transform_dense(count, out, f, in...)) {
+  if (order.is_dense() &&
+      transform_dense(order.count(), team, out + order.starts[0], f, in + order.starts[K + 1]...)) {
     return;
   }
-  const bool is_small = order.is_small(count);
   if constexpr (Rank > 1 && Count > 1 && sizeof(tile<T>) <= scratch_bytes && alignof(T) <= 16) {
     if (choose_tile_axis(order)) {
-      return is_small ? transform_tiled<unsigned>(order, inputs, out, f, in...)
-                      : transform_tiled<count_t>(order, inputs, out, f, in...);
+      return transform_tiled(order, team, inputs, out, f, in...);
     }
   }
-  return is_small ? transform_strided<unsigned>(order, count, inputs, out, f, in...)
-                  : transform_strided<count_t>(order, count, inputs, out, f, in...);
+  constexpr int size = batch_size<In...>;
+  const auto apply = [&](const batch<Count, size>& next) {
+    next.each([&](int b, const auto&... value) { out[next.offsets[0][b]] = f(value...); },
+              next.load(in, K + 1)...);
+  };
+  const bool has_long_rows = order.extents[0] >= int{warp} * size && threads_in_block() % warp == 0;
+  return has_long_rows ? visit_rows<size>(order, team, out, apply) : visit_batches<size>(order, team, apply);
 }
 
 } // namespace detail
@@ -203,10 +106,13 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
   static_assert(!cuda::std::is_const_v<typename Out::element_type>,
                 "the output's elements must not be const");
   detail::require_same_extents(out, in...);
-  if (const detail::count_t count = detail::count_indices(out.extents())) {
-    detail::transform_any(detail::axes_of<Out, In...>(out, in...), count,
-                          cuda::std::index_sequence_for<In...>{}, detail::first_element(out), f,
-                          detail::first_element(in)...);
+  const detail::count_t count = detail::count_indices(out.extents());
+  if (const detail::crew team(count, 8); count && team.has_this_block()) {
+    const auto small = [&](const auto& order, const detail::crew& sharers, auto*... base) {
+      detail::transform_box(order, sharers, cuda::std::index_sequence_for<In...>{}, f, base...);
+    };
+    const auto single = [&](auto& result, const auto&... value) { result = f(value...); };
+    detail::visit_boxes(team, small, single, out, in...);
   }
 }
 

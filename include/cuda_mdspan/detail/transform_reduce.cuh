@@ -17,8 +17,9 @@ CUDA_MDSPAN_INLINE T reduce_packs(Op& op, F& f, const Packs... in) {
 
 // Returns false, having done nothing, if the arrays cannot all be aligned at once.
 template <class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, T& total, Op& op, F& f, Lead* lead, In*... in) {
-  constexpr int width = pack_width<Lead, In...>(), batch = sizeof...(In) > 0 ? 2 : 4;
+CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const crew& team, T& total, Op& op, F& f, Lead* lead,
+                                     In*... in) {
+  constexpr int width = pack_width<Lead, In...>(), size = sizeof...(In) > 0 ? 2 : 8;
   const count_t head = head_length<width>(lead, count), packs = (count - head) / width;
   if (!(is_aligned<width>(lead + head) && ... && is_aligned<width>(in + head))) {
     return false;
@@ -26,62 +27,45 @@ CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, T& total, Op& op, F& f, Lead
   const auto part = [&](count_t i) {
     return reduce_packs<width, T>(op, f, load_pack<width>(lead + head, i), load_pack<width>(in + head, i)...);
   };
-  const count_t step = threads_in_grid();
-  count_t i = thread_in_grid();
-  for (; i + (batch - 1) * step < packs; i += batch * step) {
+  const auto whole = [&](count_t i, unsigned step) {
     T sum = part(i);
 #pragma unroll
-    for (int b = 1; b < batch; ++b) {
+    for (int b = 1; b < size; ++b) {
       sum = op(sum, part(i + b * step));
     }
     total = op(total, sum);
-  }
-#pragma unroll 1
-  for (; i < packs; i += step) {
-    total = op(total, part(i));
-  }
-  visit_ends(head, packs * width, count,
+  };
+  visit_packs<size>(packs, team, whole, [&](count_t i) { total = op(total, part(i)); });
+  visit_ends(head, packs * width, count, team,
              [&](count_t j) { total = op(total, static_cast<T>(f(lead[j], in[j]...))); });
   return true;
 }
 
-template <class Digit, int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
-CUDA_MDSPAN_INLINE void reduce_strided(const axes<Rank, Count>& order, count_t count,
-                                       cuda::std::index_sequence<K...>, T& total, Op& op, F& f, In*... in) {
-  constexpr int batch = batch_size<Digit, In...>;
-  odometer<Digit, Rank> at(order.extents, count, thread_in_grid(), threads_in_grid());
-  const auto next = [&] {
-    const T value = f(in[order.offset(K, at.digits)]...);
-    at.advance();
-    return value;
-  };
-  while (at.left >= batch) {
-    T sum = next();
-#pragma unroll
-    for (int b = 1; b < batch; ++b) {
-      sum = op(sum, next());
-    }
-    total = op(total, sum);
-  }
-#pragma unroll 1
-  while (at.left) {
-    total = op(total, next());
-  }
-}
-
 template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
-CUDA_MDSPAN_INLINE void reduce_any(axes<Rank, Count> order, count_t count,
-                                   cuda::std::index_sequence<K...> inputs, T& total, Op& op, F& f,
-                                   In*... in) {
+CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const crew& team, cuda::std::index_sequence<K...>,
+                                   T& total, Op& op, F& f, In*... in) {
   if (!order.is_dense()) {
     order.simplify();
   }
-  ((in += order.starts[K]), ...);
-  if (order.is_dense() && reduce_dense(count, total, op, f, in...)) {
+  if (order.is_dense() && reduce_dense(order.count(), team, total, op, f, in + order.starts[K]...)) {
     return;
   }
-  return order.is_small(count) ? reduce_strided<unsigned>(order, count, inputs, total, op, f, in...)
-                               : reduce_strided<count_t>(order, count, inputs, total, op, f, in...);
+  constexpr int size = batch_size<In...>;
+  visit_batches<size>(order, team, [&](const batch<Count, size>& next) {
+    next.each([&](int, const auto&... value) { total = op(total, static_cast<T>(f(value...))); },
+              next.load(in, K)...);
+  });
+}
+
+// Every block ends with atomics on one address, so only a few thousand take part. They are spread over
+// the grid, so that the idle ones come and go while others work.
+CUDA_MDSPAN_INLINE crew reduction_crew(count_t count) {
+  crew team(count, 32);
+  const int thinning = bit_width((team.blocks - 1) >> 12);
+  const bool is_chosen = (team.block >> thinning << thinning) == team.block;
+  team.blocks = ((team.blocks - 1) >> thinning) + 1;
+  team.block = is_chosen ? team.block >> thinning : team.blocks;
+  return team;
 }
 
 // The block's result, in its first thread.
@@ -140,13 +124,16 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
   detail::require_same_extents(lead, in...);
   const detail::count_t count = detail::count_indices(lead.extents());
-  if (count == 0) {
+  const detail::crew team = detail::reduction_crew(count);
+  if (count == 0 || !team.has_this_block()) {
     return;
   }
   T total = identity;
-  detail::reduce_any(detail::axes_of<Lead, In...>(lead, in...), count,
-                     cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, detail::first_element(lead),
-                     detail::first_element(in)...);
+  const auto small = [&](const auto& order, const detail::crew& sharers, auto*... base) {
+    detail::reduce_box(order, sharers, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, base...);
+  };
+  const auto single = [&](const auto&... value) { total = op(total, static_cast<T>(f(value...))); };
+  detail::visit_boxes(team, small, single, lead, in...);
   total = detail::reduce_block(total, op);
   if (detail::thread_in_block() == 0) {
     detail::deposit(detail::first_element(out), total, identity, op);
