@@ -6,6 +6,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+cores = len(os.sched_getaffinity(0))
 extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
@@ -20,6 +21,7 @@ extensions = [
 setup(
     ext_modules=cythonize(
         extensions,
+        nthreads=cores,
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,
@@ -29,5 +31,5 @@ setup(
             "wraparound": False,
         },
     ),
-    options={"build_ext": {"parallel": len(os.sched_getaffinity(0))}},
+    options={"build_ext": {"parallel": cores}},
 )

@@ -1,6 +1,5 @@
 """The host's cost of one checked launch, beside the floor and the peers' unchecked ones."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ class Case(NamedTuple):
     at_most: float | None = None
 
 
-def our_cases(library: str, make: Callable[[float], Any], own: Any) -> Iterator[tuple[str, Case]]:
+def our_cases(library: str, make: Callable[..., Any], own: Any) -> Iterator[tuple[str, Case]]:
     kernel = launching.module().get_kernel("axpy")
     x, y, z = make(1), make(2), make(0)
     vx, vy, vz = (StridedMemoryView.from_any_interface(array, stream_ptr=-1) for array in (x, y, z))
@@ -40,12 +39,10 @@ def our_cases(library: str, make: Callable[[float], Any], own: Any) -> Iterator[
         **{"launch": cm.launch, "config": core.LaunchConfig(grid=1, block=32), "own": own},
         "other": core.Device().create_stream(),
         "inferred": launching.module().get_kernel("inferred")[1, 32],
-        "turns": itertools.cycle([(make(1), make(2), z) for _ in range(64)]),
     }
     for label, statement, at_most in (
         ("launch", "launch(own, config, kernel, x, y, z, 2.0)", 1.15),
         ("kept launcher", "kept(x, y, z, 2.0)", 1.15),
-        ("kept launcher, other arrays each call", "a, b, c = next(turns); kept(a, b, c, 2.0)", 1.15),
         ("kept launcher, inferred template", "inferred(x, y, z, 2.0)", None),
         ("kernel[grid, block](...)", "kernel[1, 32](x, y, z, 2.0)", 1.25),
         ("forall(n)(...)", "kernel.forall(32, block=32)(x, y, z, 2.0)", 1.25),
@@ -53,6 +50,15 @@ def our_cases(library: str, make: Callable[[float], Any], own: Any) -> Iterator[
         ("another stream, ordered both ways", "launch(other, config, kernel, x, y, z, 2.0)", 1.45),
     ):
         yield f"ours, {library}: {label}", Case(repeated(statement, **names), z, at_most)
+
+    # No call has the addresses, shapes or strides of the one before.
+    turns, calls = 20, []
+    for turn in range(turns):
+        for name, value in zip("xyz", (1, 2, 0), strict=True):
+            names[f"{name}{turn}"] = make(value, (4 + turn, 8 + turn))
+        calls.append(f"kept(x{turn}, y{turn}, z{turn}, 2.0)")
+    run = repeated("; ".join(calls), BATCH // turns, **names)
+    yield f"ours, {library}: kept launcher, other arrays each call", Case(run, names["z7"][:4, :8], 1.15)
 
 
 def cupy_cases(cupy: Any, stream: Any) -> Iterator[tuple[str, Case]]:
@@ -128,12 +134,12 @@ def run() -> Iterator[Result]:
     with stream:
         arrays = [cupy.full((4, 8), value, np.float32) for value in (1, 2, 0)]
         cases = {"floor": Case(launching.floor(stream.ptr, *arrays, 2.0), arrays[2])}
-        cases |= our_cases("CuPy", lambda value: cupy.full((4, 8), value, np.float32), stream)
+        cases |= our_cases("CuPy", lambda value, shape=(4, 8): cupy.full(shape, value, np.float32), stream)
         if torch:
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream.ptr))
 
-            def tensor(value: float) -> Any:
-                return torch.full((4, 8), float(value), device="cuda")
+            def tensor(value: float, shape: tuple[int, int] = (4, 8)) -> Any:
+                return torch.full(shape, float(value), device="cuda")
 
             cases |= our_cases("torch", tensor, torch.cuda.current_stream())
         cases |= cupy_cases(cupy, stream)

@@ -20,6 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuda_mdspan as cm
+from cuda_mdspan import _torch
 
 CUDA, HOST = "__cuda_array_interface__", "__array_interface__"
 MATRIX = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -254,6 +255,10 @@ def test_a_lazy_sign_is_refused_until_it_is_resolved(torch):
     assert "resolve_neg()" in refusal(INPUT, z.imag)
     assert arrives(z.resolve_conj(), "view<const float2, 2>")[1] == (2, 3)
     assert arrives(z.imag.resolve_neg())[1] == (2, 3)
+
+
+def test_lazy_signs_are_read_from_the_tensor_itself(torch):
+    assert _torch.find_lazy_bits() is not None, "every torch launch takes the slow way"
 
 
 def wrapper_tensor(torch):

@@ -1,3 +1,4 @@
+from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uintptr_t
 
 from cuda_mdspan._native.driver cimport Stream
@@ -9,6 +10,7 @@ cdef extern from *:
 cdef enum:
     MAX_RANK = 32
     NO_DEVICE = -1
+    DTYPE_SLOTS = 61
 
 # `_elements.Kind`
 cdef enum:
@@ -52,14 +54,33 @@ cdef enum Overlap:
     OVERLAPS
     MAY_OVERLAP
 
+# Recently seen dtypes, by identity. Each slot owns a reference, so an address is never seen twice.
+cdef PyObject* known_dtypes[DTYPE_SLOTS]
+cdef Element known_elements[DTYPE_SLOTS]
+
 cdef Element to_element(object element) except *
 cdef object from_element(Element element)
-cdef int read_dtype(object dtype, Element* element) except -1
-cdef int set_rank(Array* array, Py_ssize_t rank) except -1
+cdef int meet_dtype(object dtype, size_t slot, Element* element) except -1
+cdef int refuse_rank(Py_ssize_t rank) except -1
 cdef int set_c_strides(Array* array) except -1
 cdef int set_element_strides(Array* array, const int64_t* strides) except -1
 cdef Overlap find_overlap(const Array* array) noexcept nogil
 cdef object snapshot(const Array* array)
+
+
+cdef inline int read_dtype(object dtype, Element* element) except -1:
+    cdef size_t slot = <size_t><PyObject*>dtype % DTYPE_SLOTS
+    if known_dtypes[slot] != <PyObject*>dtype:
+        return meet_dtype(dtype, slot, element)
+    element[0] = known_elements[slot]
+    return 0
+
+
+cdef inline int set_rank(Array* array, Py_ssize_t rank) except -1:
+    if rank > MAX_RANK:
+        return refuse_rank(rank)
+    array.rank = rank
+    return 0
 
 
 cdef inline int64_t magnitude(int64_t value) noexcept nogil:

@@ -1,18 +1,13 @@
 """The array descriptor: filling it in, and the facts that follow from its strides."""
 
 from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
-from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint64_t, uintptr_t
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint64_t
 
 from cuda_mdspan import _elements
 from cuda_mdspan._refusals import ArrayInfo, Refusal
 
 cdef enum:
-    DTYPE_SLOTS = 61
     OVERLAP_STEPS = 1000000
-
-# Recently seen dtypes, by identity. Each slot owns a reference, so an address is never seen twice.
-cdef PyObject* known_dtypes[DTYPE_SLOTS]
-cdef Element known_elements[DTYPE_SLOTS]
 
 
 cdef Element to_element(object element) except *:
@@ -24,12 +19,8 @@ cdef object from_element(Element element):
     return _elements.Element(kind(element.kind), element.size, kind(element.lane_kind), element.lanes)
 
 
-cdef int read_dtype(object dtype, Element* element) except -1:
-    cdef size_t slot = (<uintptr_t><PyObject*>dtype >> 4) % DTYPE_SLOTS
+cdef int meet_dtype(object dtype, size_t slot, Element* element) except -1:
     cdef PyObject* evicted
-    if known_dtypes[slot] == <PyObject*>dtype:
-        element[0] = known_elements[slot]
-        return 0
     if dtype.hasobject:
         raise Refusal("objects")
     if not _elements.is_native(dtype):
@@ -44,11 +35,8 @@ cdef int read_dtype(object dtype, Element* element) except -1:
     return 0
 
 
-cdef int set_rank(Array* array, Py_ssize_t rank) except -1:
-    if rank > MAX_RANK:
-        raise Refusal("too many axes", rank)
-    array.rank = rank
-    return 0
+cdef int refuse_rank(Py_ssize_t rank) except -1:
+    raise Refusal("too many axes", rank)
 
 
 cdef int set_c_strides(Array* array) except -1:

@@ -2,11 +2,12 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from cuda_mdspan._native.array cimport Array
+from cuda_mdspan._native.categories cimport Category
 from cuda_mdspan._native.driver cimport Handle, Stream
 from cuda_mdspan._native.geometry cimport Geometry
 from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.plan cimport Plan
-from cuda_mdspan._native.producers cimport Category, Outcome, Reader
+from cuda_mdspan._native.producers cimport Outcome, Reader
 
 cdef struct Argument:
     Category category
@@ -39,6 +40,8 @@ cdef class Call:
     cdef vector[Stream] other_streams
     cdef Handle event
     cdef int event_device
+    cdef int capture  # The `Capture` of the stream, or -1 until that has been asked.
+    cdef Call next_idle
 
     cdef int start(self, str name, tuple values, Plan plan) except -1
     cdef int read(self) except -1

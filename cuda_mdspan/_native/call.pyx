@@ -4,19 +4,20 @@ cimport cython
 from libc.string cimport memset
 
 from cuda_mdspan._native.array cimport snapshot
+from cuda_mdspan._native.categories cimport CUPY, Producer, classify
 from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, cu
 from cuda_mdspan._native.pack_array cimport pack_array
 from cuda_mdspan._native.pack_value cimport pack_value
 from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.plan cimport Plan
-from cuda_mdspan._native.producers cimport CUPY, NEEDS_STREAM, NO_ARRAY, READ, Outcome, Producer, classify
+from cuda_mdspan._native.producers cimport NEEDS_STREAM, NO_ARRAY, READ, Outcome
 from cuda_mdspan._native.streams cimport consumer_stream
 
 from cuda_mdspan import _refusals
 from cuda_mdspan._refusals import Refusal
 
 # Calls are reused. One is never shared, since a producer may run Python code that launches too.
-cdef list idle_calls = []
+cdef Call idle_call = None
 
 
 cdef class Placeholder:
@@ -24,12 +25,19 @@ cdef class Placeholder:
 
 
 cdef Call borrow_call():
-    return <Call>idle_calls.pop() if idle_calls else Call.__new__(Call)
+    global idle_call
+    cdef Call call = idle_call
+    if call is None:
+        return Call.__new__(Call)
+    idle_call = call.next_idle
+    return call
 
 
 cdef int return_call(Call call) except -1:
+    global idle_call
     call.finish()
-    idle_calls.append(call)
+    call.next_idle = idle_call
+    idle_call = call
     return 0
 
 

@@ -36,7 +36,7 @@ cdef struct ExchangeAPI:
     void* allocator
     int (*export_managed)(object, DLManagedTensorVersioned**) except -1
     void* import_managed
-    int (*export_borrowed)(object, DLTensor*) except -1
+    int (*export_borrowed)(object, DLTensor*) noexcept  # It fails with an exception set.
     int (*current_stream)(int32_t, int32_t, Stream*) except -1
 
 cdef enum:
@@ -47,7 +47,7 @@ cdef enum:
 
 cdef object failed_export(object error)
 cdef ExchangeAPI* find_exchange_api(object cls) except? NULL
-cdef int read_borrowed(ExchangeAPI* api, object value, Array* array) except -1
+cdef bint read_borrowed(ExchangeAPI* api, object value, Array* array) except -1
 cdef object read_managed(ExchangeAPI* api, object value, Array* array)
 cdef int exporting_device(object value) except -2
 cdef object read_capsule(object value, object stream, Array* array)

@@ -1,5 +1,6 @@
 """Reads DLPack: capsules of either kind, and the C exchange API."""
 
+from cpython.exc cimport PyErr_Clear
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
 from libc.stdint cimport uintptr_t
 
@@ -16,8 +17,7 @@ cdef enum:
     READ_ONLY = 1
     IS_COPIED = 2
 
-# The table's exports, for a producer that may report a failure and set no exception.
-ctypedef int (*BorrowedExport)(object, DLTensor*) except? -1
+# The table's export, for a producer that may report a failure and set no exception.
 ctypedef int (*ManagedExport)(object, DLManagedTensorVersioned**) except? -1
 
 
@@ -100,15 +100,16 @@ cdef ExchangeAPI* find_exchange_api(object cls) except? NULL:
     return api
 
 
-cdef int read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
-    """The cheapest export. It carries no flags, so it suits only types that are never read-only."""
+cdef bint read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
+    """The cheapest export, if it can be had. It has no flags, so it suits only types that are never read-only."""
     cdef DLTensor tensor
-    try:
-        if (<BorrowedExport>api.export_borrowed)(value, &tensor) != 0:
-            raise BufferError("the producer gave no reason")
-    except Exception as error:
-        raise failed_export(error) from error
-    return read_tensor(&tensor, array)
+    if api == NULL or api.export_borrowed == NULL:
+        return False
+    if api.export_borrowed(value, &tensor) != 0:
+        PyErr_Clear()
+        return False
+    read_tensor(&tensor, array)
+    return True
 
 
 cdef object read_managed(ExchangeAPI* api, object value, Array* array):

@@ -5,11 +5,25 @@ from cpython.number cimport PyIndex_Check
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
 from libc.string cimport memset
 
+from cuda_mdspan._native.fields cimport find_field, read_field
+
 from cuda.core import LaunchConfig
 
 from cuda_mdspan import _limits
 from cuda_mdspan._errors import ArgumentError, LaunchError
 from cuda_mdspan._refusals import type_name
+
+cdef extern from *:
+    """
+    /* The value of an int of one digit, with no call where Python allows that, or else -1. */
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define small_int(value) (PyLong_CheckExact(value) && PyUnstable_Long_IsCompact((PyLongObject *)(value)) \\
+                              ? PyUnstable_Long_CompactValue((PyLongObject *)(value)) : -1)
+    #else
+    #define small_int(value) (-1)
+    #endif
+    """
+    int64_t small_int(object value) noexcept
 
 cdef enum:
     DEFAULT_BLOCK = 256
@@ -18,6 +32,12 @@ cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
 cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
 
 cdef type CONFIG = LaunchConfig
+cdef object GRID = find_field(LaunchConfig, "grid"), BLOCK = find_field(LaunchConfig, "block")
+cdef object CLUSTER = find_field(LaunchConfig, "cluster"), SHARED = find_field(LaunchConfig, "shmem_size")
+cdef object COOPERATIVE = find_field(LaunchConfig, "is_cooperative")
+cdef object PROGRAMMATIC = find_field(LaunchConfig, "programmatic_stream_serialization")
+cdef object PRIORITY = find_field(LaunchConfig, "priority")
+cdef object POLICY = find_field(LaunchConfig, "cluster_scheduling_policy_preference")
 cdef bint HAS_POLICY = hasattr(LaunchConfig, "cluster_scheduling_policy_preference")
 cdef bint HAS_PRIORITY = hasattr(LaunchConfig, "priority")
 cdef tuple POLICIES = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
@@ -29,8 +49,13 @@ cdef tuple UNKNOWN_FIELDS = tuple(
         "cluster_scheduling_policy_preference", "priority"))
 
 
-cdef int64_t natural(object value) except -2:
+cdef inline int64_t natural(object value) except -2:
     """An integer, capped at INT64_MAX. It is -1 for a negative one and for what is no integer."""
+    cdef int64_t number = small_int(value)
+    return number if number >= 0 else any_natural(value)
+
+
+cdef int64_t any_natural(object value) except -2:
     cdef int overflow
     cdef int64_t number
     if type(value) is not int:
@@ -49,7 +74,7 @@ cdef int read_dims(str what, object value, int64_t least, const int64_t* limits,
     cdef int axis
     out[0] = out[1] = out[2] = 1
     if isinstance(value, (tuple, list)):
-        dims = tuple(value)
+        dims = <tuple>value if type(value) is tuple else tuple(value)
         if not 1 <= len(dims) <= 3:
             raise _limits.bad_dims(what, value)
         for axis in range(len(dims)):
@@ -81,22 +106,22 @@ cdef int from_brackets(Geometry* geometry, object grid, object block, object sha
 cdef int from_config(Geometry* geometry, object config) except -1:
     """Reads every field afresh, since a LaunchConfig is mutable."""
     cdef int axis
-    if not isinstance(config, CONFIG):
+    if type(config) is not CONFIG and not isinstance(config, CONFIG):
         raise ArgumentError(
             f"launch(stream, config, kernel, *args) needs a cuda.core.LaunchConfig, not {type_name(config)}.")
-    from_brackets(geometry, config.grid, config.block, config.shmem_size)
-    cluster = config.cluster
+    from_brackets(geometry, read_field(GRID, config), read_field(BLOCK, config), read_field(SHARED, config))
+    cluster = read_field(CLUSTER, config)
     if cluster is not None:
         read_dims("cluster", cluster, 1, MAX_BLOCK, geometry.cluster)
         for axis in range(3):
             geometry.grid[axis] *= geometry.cluster[axis]
             if geometry.grid[axis] > MAX_GRID[axis]:
                 raise _limits.too_long("grid", axis, geometry.grid[axis], MAX_GRID[axis])
-    geometry.cooperative = bool(config.is_cooperative)
-    geometry.programmatic = bool(config.programmatic_stream_serialization)
+    geometry.cooperative = bool(read_field(COOPERATIVE, config))
+    geometry.programmatic = bool(read_field(PROGRAMMATIC, config))
     if HAS_PRIORITY:
-        geometry.priority = config.priority
-    if HAS_POLICY and (policy := config.cluster_scheduling_policy_preference) is not None:
+        geometry.priority = read_field(PRIORITY, config)
+    if HAS_POLICY and (policy := read_field(POLICY, config)) is not None:
         if policy not in POLICIES:
             raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
         geometry.policy = POLICIES.index(policy)

@@ -24,7 +24,7 @@ cdef class GpuFunction(Function):
     cdef object bounds
 
     cdef Loaded* load_on(self, int device) except NULL
-    cdef int submit(self, Call call, int device) except -1
+    cdef int submit(self, Call call, int device, bint usual) except -1
     cdef int submit_and_wait(self, Call call, int device, bint stages) except -1
 
 

@@ -6,6 +6,7 @@ from libc.string cimport memcmp, strcmp
 
 from cuda_mdspan._native.array cimport DEVICE, HOST, NO_DEVICE, UNLOCATED, Array, count_elements
 from cuda_mdspan._native.call cimport Argument, Call
+from cuda_mdspan._native.categories cimport TORCH
 from cuda_mdspan._native.driver cimport (
     NO_STREAM, PINNED_MEMORY, SUCCESS, UNKNOWN_MEMORY, Handle, LaunchAttribute, LaunchDescription, Pointer,
     Stream, cu, devices, enter_device, fail, leave_device, locate, relax_capture, require, restore_capture)
@@ -13,11 +14,12 @@ from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
     GIVEN, GRID_STRIDE, NO_POLICY, Geometry, block_threads, describe_geometry, fit_block, fit_grid, is_empty)
 from cuda_mdspan._native.holds cimport any_holds, hold_for_capture, hold_until_done, release_finished
-from cuda_mdspan._native.ordering cimport choose_device, make_producers_wait, plan_order, wait_for_producers
+from cuda_mdspan._native.ordering cimport (
+    choose_device, make_producers_wait, own_capture, plan_order, wait_for_producers)
 from cuda_mdspan._native.parameter cimport Parameter
-from cuda_mdspan._native.producers cimport READ, TORCH
+from cuda_mdspan._native.producers cimport READ
 from cuda_mdspan._native.staging cimport Staging
-from cuda_mdspan._native.streams cimport CAPTURING, NOT_CAPTURING, capture_state, is_core_stream
+from cuda_mdspan._native.streams cimport CAPTURING, NOT_CAPTURING, is_core_stream
 
 from cuda_mdspan._errors import LaunchError
 from cuda_mdspan._refusals import Refusal
@@ -73,6 +75,20 @@ cdef int first_to_copy(Call call) noexcept:
     return -1
 
 
+cdef inline int usual_device(Call call) noexcept:
+    """The device of arrays that all lie on one and have streams, which need no more care. Else NO_DEVICE."""
+    cdef const Array* array
+    cdef int index, device = NO_DEVICE
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ:
+            array = &call.arguments[index].array
+            if (array.memory != DEVICE or array.stream == NO_STREAM or array.device == NO_DEVICE
+                    or device not in (NO_DEVICE, array.device) or call.plan.parameters[index].needs_managed):
+                return NO_DEVICE
+            device = array.device
+    return device
+
+
 cdef list arrays_to_keep(Call call, bint every):
     """The device arrays, or only those whose producer has no stream that can wait. None if there are none."""
     cdef list arrays = None
@@ -90,13 +106,13 @@ cdef list arrays_to_keep(Call call, bint every):
     return arrays
 
 
-cdef int keep_alive(Call call) except -1:
-    cdef list arrays = arrays_to_keep(call, False)
+cdef int keep_alive(Call call, bint usual) except -1:
+    cdef list arrays = None if usual else arrays_to_keep(call, False)
     # In another library's capture the arrays are the caller's duty, as they are for its own operations.
     cdef bint ours = call.stream_object is not None and is_core_stream(call.stream_object)
     if arrays is None and not any_holds() and not ours:
         return 0
-    if capture_state(call.stream) == CAPTURING:
+    if own_capture(call) == CAPTURING:
         if ours and (arrays := arrays_to_keep(call, True)) is not None:
             hold_for_capture(call.stream, arrays)
         return 0
@@ -176,8 +192,10 @@ cdef class GpuFunction(Function):
     cdef int run(self, Call call) except -1:
         if devices == 0:
             require()
-        cdef int device = choose_device(call, self.check_arrays(call, False))
-        cdef bint stages = first_to_copy(call) >= 0
+        cdef int device = usual_device(call)
+        cdef bint usual = device != NO_DEVICE
+        device = choose_device(call, device if usual else self.check_arrays(call, False))
+        cdef bint stages = not usual and first_to_copy(call) >= 0
         cdef bint entered = enter_device(device)
         try:
             self.fit(call, device)
@@ -186,11 +204,11 @@ cdef class GpuFunction(Function):
             plan_order(call, device)
             if stages or self.bounds is not None:
                 return self.submit_and_wait(call, device, stages)
-            return self.submit(call, device)
+            return self.submit(call, device, usual)
         finally:
             leave_device(entered)
 
-    cdef int submit(self, Call call, int device) except -1:
+    cdef int submit(self, Call call, int device, bint usual) except -1:
         cdef Handle kernel = self.loaded[device].kernel
         cdef int status
         with nogil:
@@ -199,11 +217,11 @@ cdef class GpuFunction(Function):
                       or make_producers_wait(call))
         if status != SUCCESS:
             fail(status, f"{self.name}(): the launch")
-        return keep_alive(call)
+        return keep_alive(call, usual)
 
     cdef int submit_and_wait(self, Call call, int device, bint stages) except -1:
         """A launch with host arrays or bounds checks, for either of which the host may have to wait."""
-        if capture_state(call.stream) != NOT_CAPTURING:
+        if own_capture(call) != NOT_CAPTURING:
             if stages:
                 call.refuse(first_to_copy(call), Refusal("not replayable"))
             raise unrecordable(self.name)
@@ -212,10 +230,10 @@ cdef class GpuFunction(Function):
         try:
             staging.upload()
             if self.bounds is None:
-                self.submit(call, device)
+                self.submit(call, device, False)
             else:
                 with self.bounds.watch(self.name, device, call.stream):
-                    self.submit(call, device)
+                    self.submit(call, device, False)
             staging.download()
         finally:
             staging.close()

@@ -9,9 +9,10 @@ from cuda_mdspan._native.driver cimport (
 from cuda_mdspan._native.function cimport Replay
 from cuda_mdspan._native.geometry cimport is_empty
 from cuda_mdspan._native.gpu cimport GpuFunction, launch_kernel
-from cuda_mdspan._native.holds cimport Hold, any_holds, hold_until_done, release_finished
-from cuda_mdspan._native.ordering cimport choose_device, make_producers_wait, plan_order, wait_for_producers
-from cuda_mdspan._native.streams cimport NOT_CAPTURING, capture_state
+from cuda_mdspan._native.holds cimport Hold, any_holds, hold_until, release_finished
+from cuda_mdspan._native.ordering cimport (
+    choose_device, make_producers_wait, own_capture, plan_order, wait_for_producers)
+from cuda_mdspan._native.streams cimport NOT_CAPTURING, record_event
 
 from cuda_mdspan._errors import LaunchError
 
@@ -25,8 +26,10 @@ cdef class GpuReplay(Replay):
     cdef vector[KernelNode] node_parameters
     cdef vector[int] stale
     cdef vector[char] is_stale
+    # The end of the last replay. `retire` hands the event to a hold, so one that is not needed is reused.
+    cdef Handle event
+    cdef Stream last_stream
     cdef Hold last_replay
-    cdef bint polled
 
     def __init__(self, list functions, list calls, int device):
         cdef Stream stream = NO_STREAM
@@ -49,6 +52,8 @@ cdef class GpuReplay(Replay):
 
     def __dealloc__(self):
         cdef int mode
+        if self.event:
+            cu.cuEventDestroy(self.event)
         if self.graph:
             mode = relax_capture()
             if self.executable:
@@ -94,12 +99,12 @@ cdef class GpuReplay(Replay):
 
     cdef int retire(self, object objects) except -1:
         # Replays of one graph run one after the other, so the last one speaks for them all.
-        if self.last_replay is not None and self.last_replay.objects is not None:
-            if not self.polled:
-                self.polled = True
-                release_finished()
-            if self.last_replay.objects is not None:
-                self.last_replay.objects.append(objects)
+        if self.event:
+            self.last_replay = hold_until(self.event, self.last_stream, [objects])
+            self.event = 0
+            release_finished()
+        elif self.last_replay is not None and self.last_replay.objects is not None:
+            self.last_replay.objects.append(objects)
         return 0
 
     cdef int update_and_launch(self, Call call) noexcept nogil:
@@ -114,21 +119,21 @@ cdef class GpuReplay(Replay):
             self.is_stale[index] = False
             self.stale.pop_back()
         return (wait_for_producers(call) or cu.cuGraphLaunch(self.executable, call.stream)
-                or make_producers_wait(call))
+                or record_event(&self.event, call.stream) or make_producers_wait(call))
 
     cdef int launch(self, Call call) except -1:
         cdef bint entered = enter_device(choose_device(call, self.device))
         cdef int status
         try:
             plan_order(call, self.device)
-            if capture_state(call.stream) != NOT_CAPTURING:
+            if own_capture(call) != NOT_CAPTURING:
                 raise LaunchError("A Graph cannot be replayed during a capture of its stream.")
+            self.last_stream = call.stream
             with nogil:
                 status = self.update_and_launch(call)
             check(status, "Replaying a graph")
             if any_holds():
                 release_finished()
-            self.last_replay, self.polled = hold_until_done(call.stream, []), False
         finally:
             leave_device(entered)
         return 0

@@ -10,12 +10,12 @@ from libcpp.vector cimport vector
 from cuda_mdspan._native.array cimport HOST, NO_DEVICE, snapshot
 from cuda_mdspan._native.call cimport (
     Argument, Call, Placeholder, borrow_call, explain, pack_argument, return_call)
+from cuda_mdspan._native.categories cimport CUPY, EXCHANGE, TORCH, Producer, classify
 from cuda_mdspan._native.function cimport Function, Replay
 from cuda_mdspan._native.geometry cimport Geometry
 from cuda_mdspan._native.launch cimport KernelBase, Recorder
 from cuda_mdspan._native.parameter cimport Parameter
-from cuda_mdspan._native.producers cimport (
-    CUPY, EXCHANGE, NEEDS_STREAM, NO_ARRAY, READ, TORCH, Outcome, Producer, Reader, classify)
+from cuda_mdspan._native.producers cimport NEEDS_STREAM, NO_ARRAY, READ, Outcome, Reader
 from cuda_mdspan._native.streams cimport read_stream
 
 from cuda_mdspan._errors import ArgumentError, LaunchError

@@ -39,14 +39,21 @@ cdef class Hold:
             cu.cuEventDestroy(self.event)
 
 
-cdef Hold hold_until_done(Stream stream, list objects):
+cdef int hold_until_done(Stream stream, list objects) except -1:
     """Keeps `objects` until the work now in `stream` has run."""
-    cdef Hold hold = Hold.__new__(Hold)
+    cdef Handle event = 0
     cdef int status
     with nogil:
-        status = record_event(&hold.event, stream)
+        status = record_event(&event, stream)
     check(status, "Recording an event")
-    hold.objects = objects
+    hold_until(event, stream, objects)
+    return 0
+
+
+cdef Hold hold_until(Handle event, Stream stream, list objects):
+    """Takes over an event that was recorded in `stream`, and keeps `objects` until it has happened."""
+    cdef Hold hold = Hold.__new__(Hold)
+    hold.event, hold.objects = event, objects
     if stream not in by_stream:
         by_stream[stream] = deque((hold,))
     else:

@@ -10,6 +10,8 @@ cdef class Instances:
     cdef bytes needs_shape
     cdef list functions
     cdef unordered_map[string, size_t] by_key
+    cdef string latest_key  # To compare with this is cheaper than to hash.
+    cdef Function latest
 
     cdef Function find(self, Call call)
     cdef bint wants_shape(self, int index) noexcept

@@ -9,9 +9,10 @@ from cuda_mdspan._native.array cimport (
     DISTINCT, OPAQUE, UINT, Array, Element, byte_distance, count_elements, find_gap, find_overlap, from_element,
     snapshot)
 from cuda_mdspan._native.call cimport Argument, Call
+from cuda_mdspan._native.categories cimport NUMPY_SCALAR, PYTHON_INT
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.pack_value cimport scalar_element
-from cuda_mdspan._native.producers cimport NUMPY_SCALAR, PYTHON_INT, READ
+from cuda_mdspan._native.producers cimport READ
 
 from cuda_mdspan import _traits
 from cuda_mdspan._refusals import Refusal
@@ -83,21 +84,24 @@ cdef class Instances:
 
     cdef Function find(self, Call call):
         cdef const Argument* argument
-        cdef Traits traits
+        cdef Traits* traits
         cdef int index = 0
-        call.key.clear()
+        call.key.resize(call.count * sizeof(Traits))
         try:
             for index in range(call.count):
-                argument = &call.arguments[index]
-                find_traits(argument, call.values[index], &traits)
-                call.key.append(<char*>&traits, sizeof(traits))
+                argument, traits = &call.arguments[index], <Traits*>call.key.data() + index
+                find_traits(argument, call.values[index], traits)
                 if self.wants_shape(index):
                     call.key.append(<char*>argument.array.shape, traits.rank * sizeof(int64_t))
         except Refusal as refusal:
             call.refuse(index, refusal)
+        if self.latest is not None and call.key == self.latest_key:
+            return self.latest
         found = self.by_key.find(call.key)
         if found != self.by_key.end():
-            return <Function>self.functions[dereference(found).second]
+            self.latest_key = call.key
+            self.latest = <Function>self.functions[dereference(found).second]
+            return self.latest
         cdef Function function = self.instantiate(tuple([
             describe(&call.arguments[index], call.values[index], self.wants_shape(index))
             for index in range(call.count)]))

@@ -25,9 +25,16 @@ cdef int choose_device(Call call, int arrays_device) except -1:
     return arrays_device
 
 
+cdef Capture own_capture(Call call) except *:
+    """The state of the launch's stream, once `plan_order` has settled which that is."""
+    if call.capture < 0:
+        call.capture = capture_state(call.stream)
+    return <Capture>call.capture
+
+
 cdef bint can_order(Call call, int index, Stream stream) except -1:
     """An event that crosses the edge of a capture breaks it, so streams are ordered only on one side."""
-    cdef Capture ours = capture_state(call.stream), theirs = capture_state(stream)
+    cdef Capture ours = own_capture(call), theirs = capture_state(stream)
     if ours == CAPTURING:
         return theirs == CAPTURING and capture_id(stream) == capture_id(call.stream)
     if ours == NOT_CAPTURING and theirs == NOT_CAPTURING:
@@ -49,7 +56,7 @@ cdef int plan_order(Call call, int device) except -1:
     """Settles the launch's stream, and lists the others that it must be ordered against."""
     cdef Stream stream
     cdef int index
-    call.stream = call.launch_stream()
+    call.stream, call.capture = call.launch_stream(), -1
     call.other_streams.clear()
     if not call.ordered:
         return 0

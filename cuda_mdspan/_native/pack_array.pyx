@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint32_t, uintptr_t
 
 from cuda_mdspan._native.array cimport (
     BYTE, COMPLEX, DISTINCT, FLOAT, INT, OPAQUE, OVERLAPS, RECORD, UINT, Array, Element, Overlap,
-    byte_distance, bytes_below, count_elements, find_gap, find_overlap)
+    add_overflow, bytes_below, count_elements, find_gap, find_overlap, magnitude, mul_overflow)
 from cuda_mdspan._native.parameter cimport (
     DYNAMIC, LEFT, MDSPAN, RIGHT, STRIDE, Parameter, store)
 
@@ -51,52 +51,55 @@ cdef int match_element(const Parameter* parameter, const Array* array) except -1
     raise Refusal("element")
 
 
-cdef int check_shape(const Parameter* parameter, const Array* array, int rank) except -1:
+cdef int pack_extents(const Parameter* parameter, const Array* array, int rank, char* out) except -1:
     cdef int axis
-    cdef int64_t declared
+    cdef int64_t declared, extent
     if rank != parameter.rank:
         raise Refusal("rank", parameter.rank + array.rank - rank, array.rank)
     for axis in range(rank):
-        declared = parameter.axes[axis].static_extent
-        if declared != DYNAMIC and declared != array.shape[axis]:
-            raise Refusal("extent", axis, declared, array.shape[axis])
-        if array.shape[axis] > parameter.index_max:
+        declared, extent = parameter.axes[axis].static_extent, array.shape[axis]
+        if declared != DYNAMIC and declared != extent:
+            raise Refusal("extent", axis, declared, extent)
+        if extent > parameter.index_max:
             raise Refusal("index range", "extents")
+        store(out, parameter.axes[axis].extent, extent)
     return 0
 
 
-cdef int check_strides(const Parameter* parameter, const Array* array, int rank) except -1:
-    """The rules of the strided layouts, for an array that is not empty."""
+cdef int pack_strides(const Parameter* parameter, const Array* array, int rank, bint empty, char* out) except -1:
+    """The rules of the strided layouts."""
     cdef uint32_t size = parameter.element.size
-    cdef int64_t stride, distance
+    cdef int64_t stride, step, reach, distance = 0
+    cdef bint overflow = False, nested = True
     cdef Overlap overlap
     cdef int axis
-    for axis in range(rank):
-        if array.shape[axis] > 1:
-            stride = array.strides[axis]
-            if stride <= 0 and parameter.layout == STRIDE:
-                raise Refusal("stride sign", axis)
-            if stride < 0 and not parameter.signed_strides:
-                raise Refusal("unsigned stride", axis)
-            if in_elements(stride, size) * size != stride:
+    for axis in range(rank - 1, -1, -1):
+        stride = array.strides[axis]
+        step = in_elements(stride, size)
+        if empty or array.shape[axis] == 1:
+            # No element is reached through this stride, so any valid one will do.
+            step = step if 0 < step <= parameter.index_max else 1
+        else:
+            if stride <= 0:
+                if parameter.layout == STRIDE:
+                    raise Refusal("stride sign", axis)
+                if stride < 0 and not parameter.signed_strides:
+                    raise Refusal("unsigned stride", axis)
+            if step * size != stride:
                 raise Refusal("partial stride", axis)
+            nested &= magnitude(stride) > distance
+            overflow |= mul_overflow(array.shape[axis] - 1, magnitude(stride), &reach)
+            overflow |= add_overflow(distance, reach, &distance)
+        store(out, parameter.axes[axis].stride, step)
     # No stride that counts is longer than this distance.
-    distance = byte_distance(array, rank)
-    if distance < 0 or in_elements(distance, size) > parameter.index_max:
+    if overflow or in_elements(distance, size) > parameter.index_max:
         raise Refusal("index range", "strides, and a distance from the lowest element to the highest,")
-    if parameter.writable:
+    # Where each axis steps over all those after it, as in any slice of a C-order array, nothing overlaps.
+    if parameter.writable and not nested:
         overlap = find_overlap(array)
         if overlap != DISTINCT:
             raise Refusal("overlap" if overlap == OVERLAPS else "maybe overlap")
     return 0
-
-
-cdef inline int64_t stride_of(const Parameter* parameter, const Array* array, int axis, bint empty) noexcept:
-    cdef int64_t stride = in_elements(array.strides[axis], parameter.element.size)
-    if array.shape[axis] > 1 and not empty:
-        return stride
-    # No element is reached through this stride, so any valid one will do.
-    return stride if 0 < stride <= parameter.index_max else 1
 
 
 cdef int pack_array(const Parameter* parameter, const Array* array, char* out) except -1:
@@ -105,23 +108,24 @@ cdef int pack_array(const Parameter* parameter, const Array* array, char* out) e
     cdef uintptr_t address = array.address
 
     if parameter.form == MDSPAN:
-        check_shape(parameter, array, rank)
+        pack_extents(parameter, array, rank, out)
     if array.readonly and parameter.writable:
         raise Refusal("read-only")
     if count < 0 or count > parameter.index_max:
         raise Refusal("index range", "an element count")
 
+    if parameter.layout != RIGHT and parameter.layout != LEFT:
+        pack_strides(parameter, array, rank, count == 0, out)
+    elif count != 0:
+        expected = array.element.size if rank == array.rank else parameter.element.size
+        axis = find_gap(array, rank, &expected, parameter.layout == LEFT)
+        if axis >= 0:
+            raise Refusal("not contiguous", axis, expected)
+
     if count == 0:
         if address & (parameter.alignment - 1):
             address = 0
     else:
-        if parameter.layout == RIGHT or parameter.layout == LEFT:
-            expected = array.element.size if rank == array.rank else parameter.element.size
-            axis = find_gap(array, rank, &expected, parameter.layout == LEFT)
-            if axis >= 0:
-                raise Refusal("not contiguous", axis, expected)
-        else:
-            check_strides(parameter, array, rank)
         if address == 0:
             raise Refusal("null")
         if parameter.origin.size:
@@ -132,8 +136,4 @@ cdef int pack_array(const Parameter* parameter, const Array* array, char* out) e
             raise Refusal("alignment", address)
 
     store(out, parameter.handle, address)
-    for axis in range(parameter.rank):
-        store(out, parameter.axes[axis].extent, array.shape[axis])
-        if parameter.axes[axis].stride.size:
-            store(out, parameter.axes[axis].stride, stride_of(parameter, array, axis, count == 0))
     return 0

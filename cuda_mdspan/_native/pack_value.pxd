@@ -1,6 +1,6 @@
 from cuda_mdspan._native.array cimport Element
 from cuda_mdspan._native.parameter cimport Parameter
-from cuda_mdspan._native.producers cimport Category
+from cuda_mdspan._native.categories cimport Category
 
 
 cdef int scalar_element(object value, Category category, Element* element) except -1

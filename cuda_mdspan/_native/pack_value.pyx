@@ -7,10 +7,10 @@ from libc.string cimport memcpy
 
 from cuda_mdspan._native.array cimport (
     BFLOAT, BOOL, BYTE, COMPLEX, FLOAT, FP8_E4M3, FP8_E5M2, INT, OPAQUE, RECORD, UINT, Element, read_dtype)
-from cuda_mdspan._native.parameter cimport MDSPAN, POINTER, UNKNOWN, Field, Parameter, store
-from cuda_mdspan._native.producers cimport (
+from cuda_mdspan._native.categories cimport (
     CORE_BUFFER, CTYPES_SCALAR, NONE, NUMPY, NUMPY_SCALAR, OTHER, PYTHON_BOOL, PYTHON_COMPLEX, PYTHON_FLOAT,
     PYTHON_INT, SEQUENCE, Category, classify)
+from cuda_mdspan._native.parameter cimport MDSPAN, POINTER, UNKNOWN, VALUE, Field, Parameter, store
 
 import ctypes
 
@@ -241,6 +241,8 @@ cdef int pack_address(const Parameter* parameter, object value, Category categor
 
 
 cdef int pack_value(const Parameter* parameter, object value, Category category, char* out) except -1:
+    if category == PYTHON_FLOAT and parameter.form == VALUE and parameter.element.kind == FLOAT:
+        return pack_real(FLOAT, parameter.element.size, value, out)
     if parameter.form == MDSPAN:
         raise Refusal("not an array")
     if parameter.form == POINTER or (category == NONE and parameter.takes_array):

@@ -1,37 +1,11 @@
 from cuda_mdspan._native.array cimport Array
-from cuda_mdspan._native.dlpack cimport ExchangeAPI
+from cuda_mdspan._native.categories cimport Producer
 from cuda_mdspan._native.driver cimport Stream
-
-# What a Python type is to us.
-cdef enum Category:
-    NONE
-    PYTHON_BOOL
-    PYTHON_INT
-    PYTHON_FLOAT
-    PYTHON_COMPLEX
-    NUMPY_SCALAR
-    CTYPES_SCALAR
-    SEQUENCE
-    # The categories from here on are, or may be, arrays.
-    CUPY
-    TORCH
-    EXCHANGE
-    NUMPY
-    MASKED
-    CORE_VIEW
-    CORE_BUFFER
-    JAX
-    OTHER
 
 cdef enum Outcome:
     NO_ARRAY
     READ
     NEEDS_STREAM  # A DLPack producer on `array.device`: set `Reader.consumer` and read it again.
-
-
-cdef class Producer:
-    cdef Category category
-    cdef ExchangeAPI* api
 
 
 cdef class Reader:
@@ -51,6 +25,3 @@ cdef class Reader:
     cdef int read_core_buffer(self, object buffer, Array* array) except -1
     cdef int read_dlpack(self, object value, Array* array, bint is_jax) except -1
     cdef int read_protocols(self, object value, Array* array) except -1
-
-
-cdef Producer classify(object value)

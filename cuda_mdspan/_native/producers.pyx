@@ -1,4 +1,4 @@
-"""Turns whatever the user passed into an array descriptor. Each Python type is classified once."""
+"""Turns whatever the user passed into an array descriptor."""
 
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
@@ -8,93 +8,38 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from cuda_mdspan._native.array cimport (
     BYTE, DEVICE, HOST, MAX_RANK, NO_DEVICE, OPAQUE, UNLOCATED, Array, Element, byte_distance, bytes_below,
     count_elements, read_dtype, set_element_strides, set_rank)
+from cuda_mdspan._native.categories cimport (
+    CORE_BUFFER, CORE_VIEW, CUPY, EXCHANGE, JAX, MASKED, NUMPY, OTHER, TORCH, Category, Producer, classify)
 from cuda_mdspan._native.cupy_reader cimport cupy_stream, read_cupy
 from cuda_mdspan._native.dlpack cimport (
-    DL_CUDA, exporting_device, failed_export, find_exchange_api, read_borrowed, read_capsule, read_managed)
+    DL_CUDA, exporting_device, failed_export, read_borrowed, read_capsule, read_managed)
 from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, side_stream
+from cuda_mdspan._native.fields cimport find_field, read_field
 from cuda_mdspan._native.interfaces cimport read_buffer, read_cuda_interface, read_host_interface, read_numpy
 
-import ctypes
-import sys
-
-import numpy
-from cuda.core import Buffer
 from cuda.core.utils import StridedMemoryView
 
 from cuda_mdspan import _torch
 from cuda_mdspan._refusals import Refusal
 
-cdef enum:
-    MOST_TYPES = 1024
-
-cdef dict producers = {}
-cdef object last_type = None
-cdef Producer last_producer = None
+cdef object VIEW_EXPORTER = find_field(StridedMemoryView, "exporting_obj")
+cdef object VIEW_ADDRESS = find_field(StridedMemoryView, "ptr")
+cdef object VIEW_SHAPE = find_field(StridedMemoryView, "shape")
+cdef object VIEW_STRIDES = find_field(StridedMemoryView, "strides")
+cdef object VIEW_DTYPE = find_field(StridedMemoryView, "dtype")
+cdef object VIEW_READONLY = find_field(StridedMemoryView, "readonly")
 
 # See `_torch.LazyBits`. With no mask, every tensor is asked.
+cdef bint torch_examined = False
 cdef size_t torch_impl_word = 0, torch_keys_word = 0
 cdef uint64_t torch_lazy_mask = 0
 
 
-cdef object library_class(str module, str name):
-    """A library's class if the user has imported that library, and else one with no subclasses."""
-    return getattr(sys.modules.get(module), name, ())
-
-
-cdef Category categorize(object cls) except *:
-    if issubclass(cls, numpy.generic):
-        return NUMPY_SCALAR
-    for base, category in (
-        (type(None), NONE),
-        (bool, PYTHON_BOOL),
-        (int, PYTHON_INT),
-        (float, PYTHON_FLOAT),
-        (complex, PYTHON_COMPLEX),
-        ((ctypes._SimpleCData, ctypes._Pointer), CTYPES_SCALAR),
-        ((tuple, list), SEQUENCE),
-        (library_class("numpy.ma", "MaskedArray"), MASKED),
-        (numpy.ndarray, NUMPY),
-        (library_class("torch", "Tensor"), TORCH),
-        (StridedMemoryView, CORE_VIEW),
-        (Buffer, CORE_BUFFER),
-        (library_class("jax", "Array"), JAX),
-    ):
-        if issubclass(cls, base):
-            return category
-    cupy_array = library_class("cupy", "ndarray")
-    if issubclass(cls, cupy_array) and cls.__cuda_array_interface__ is cupy_array.__cuda_array_interface__:
-        return CUPY
-    if (cls.__module__ or "").startswith("jaxlib"):
-        return JAX
-    return EXCHANGE if find_exchange_api(cls) != NULL else OTHER
-
-
-cdef Producer meet(object cls):
-    global torch_impl_word, torch_keys_word, torch_lazy_mask
-    cdef Producer producer = Producer.__new__(Producer)
-    producer.category = categorize(cls)
-    if producer.category == TORCH or producer.category == EXCHANGE:
-        producer.api = find_exchange_api(cls)
-    if producer.category == TORCH and not torch_lazy_mask:
+cdef inline bint may_be_lazy(object tensor) except -1:
+    global torch_examined, torch_impl_word, torch_keys_word, torch_lazy_mask
+    if not torch_examined:
         torch_impl_word, torch_keys_word, torch_lazy_mask = _torch.find_lazy_bits() or (0, 0, 0)
-    if len(producers) >= MOST_TYPES:
-        producers.clear()
-    producers[cls] = producer
-    return producer
-
-
-cdef Producer classify(object value):
-    global last_type, last_producer
-    cls = type(value)
-    if cls is last_type:
-        return last_producer
-    found = producers.get(cls)
-    cdef Producer producer = meet(cls) if found is None else <Producer>found
-    last_type, last_producer = cls, producer
-    return producer
-
-
-cdef inline bint may_be_lazy(object tensor) noexcept:
+        torch_examined = True
     if not torch_lazy_mask:
         return True
     cdef uint64_t* impl = (<uint64_t**><PyObject*>tensor)[torch_impl_word]
@@ -113,11 +58,6 @@ cdef object attribute(object value, str name):
         return getattr(value, name, None)
     except Exception as error:
         raise failed_export(error) from error
-
-
-@cython.final
-cdef class Producer:
-    """What is known of one Python type."""
 
 
 @cython.final
@@ -181,14 +121,12 @@ cdef class Reader:
     cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
         if may_be_lazy(value):
             _torch.refuse_unreadable(value)
-        try:
-            if producer.api != NULL and producer.api.export_borrowed != NULL:
-                read_borrowed(producer.api, value, array)
-            else:
+        if not read_borrowed(producer.api, value, array):
+            try:
                 self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
-        except Refusal:
-            _torch.refuse_unreadable(value)
-            raise
+            except Refusal:
+                _torch.refuse_unreadable(value)
+                raise
         if array.address >> 32 == 0 and array.address != 0:
             _torch.refuse_without_storage(value, array.address)
         array.stream = self.current_stream(producer, array.device)
@@ -198,7 +136,7 @@ cdef class Reader:
         cdef int64_t element_strides[MAX_RANK]
         cdef int axis, outcome = NO_ARRAY
         # The view itself knows of no stream, and has lost the read-only state of some producers.
-        exporter = view.exporting_obj
+        exporter = read_field(VIEW_EXPORTER, view)
         if exporter is not None:
             outcome = self.read(exporter, classify(exporter), array)
         if outcome == NEEDS_STREAM:
@@ -207,7 +145,8 @@ cdef class Reader:
             if outcome == NO_ARRAY:
                 array.memory = UNLOCATED if view.is_device_accessible else HOST
                 array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
-            shape, strides, dtype = <tuple?>view.shape, view.strides, view.dtype
+            shape, strides = <tuple?>read_field(VIEW_SHAPE, view), read_field(VIEW_STRIDES, view)
+            dtype = read_field(VIEW_DTYPE, view)
         except Exception as error:
             raise failed_export(error) from error
         if dtype is None:
@@ -219,8 +158,8 @@ cdef class Reader:
             if strides is not None:
                 element_strides[axis] = (<tuple?>strides)[axis]
         set_element_strides(array, <int64_t*>NULL if strides is None else &element_strides[0])
-        array.address = view.ptr
-        array.readonly = array.readonly or view.readonly
+        array.address = read_field(VIEW_ADDRESS, view)
+        array.readonly = array.readonly or read_field(VIEW_READONLY, view)
         return READ
 
     cdef int read_core_buffer(self, object buffer, Array* array) except -1:

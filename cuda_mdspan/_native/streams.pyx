@@ -1,8 +1,11 @@
 """Stream objects of any library as driver handles, and what the driver knows about those."""
 
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+
 from cuda_mdspan._native.driver cimport (
     CAPTURE_IMPLICIT, EVENT_WITHOUT_TIMING, INVALID_HANDLE, LEGACY_STREAM, NO_STREAM, PER_THREAD_STREAM,
     SUCCESS, Handle, Stream, check, cu, enter_device, gpu_available, leave_device)
+from cuda_mdspan._native.fields cimport find_field, read_field
 
 import numbers
 
@@ -13,6 +16,7 @@ from cuda_mdspan._errors import ArgumentError, LaunchError
 from cuda_mdspan._refusals import brief, type_name
 
 cdef type CORE_STREAM = core.Stream
+cdef object IS_CLOSED = find_field(core.Stream, "is_closed"), CORE_PROTOCOL = core.Stream.__cuda_stream__
 cdef type BUILDER = GraphBuilder
 
 # Where a library keeps the handle in an attribute, that is cheaper to read than its Python method.
@@ -53,9 +57,9 @@ cdef Stream read_stream(object stream) except? 0:
     if stream is None:
         return NO_STREAM
     if type(stream) is CORE_STREAM:
-        if stream.is_closed:
+        if read_field(IS_CLOSED, stream):
             raise LaunchError("The stream has been closed.")
-        handle = (<tuple>stream.__cuda_stream__())[1]
+        handle = (<tuple>CORE_PROTOCOL(stream))[1]
     elif type(stream) is BUILDER and (stream.is_closed or not stream.is_building):
         raise LaunchError("The GraphBuilder is not building. Call begin_building() on an open one first.")
     else:
@@ -64,7 +68,7 @@ cdef Stream read_stream(object stream) except? 0:
 
 
 cdef bint is_core_stream(object stream) except -1:
-    return isinstance(stream, BUILDER) or isinstance(stream, CORE_STREAM)
+    return PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER)
 
 
 cdef int stream_device(Stream stream) except -2:
