@@ -148,6 +148,15 @@ def test_an_edited_pre_include_is_compiled_again(compiler):
         assert signature(PRECOMPILED + "__global__ void k(real) {}", options, compiler) == real
 
 
+def test_a_files_pre_include_is_followed_into_the_working_directory(compiler):
+    write("source/k.cu", "__global__ void k(real) {}")
+    options = {"pre_include": "real.h", "include_path": "late"}
+    for path, real in (("late/real.h", "int"), ("real.h", "float"), ("real.h", "short")):
+        write(path, f"using real = {real};")
+        made = cm.Module.from_file("source/k.cu", options, target=compiler, check_bounds=False)
+        assert str(made.get_kernel("k").signature) == real
+
+
 @pytest.mark.parametrize("rival", ["real.h", "early/real.h"])
 def test_a_new_header_that_shadows_the_old_one_is_found(compiler, rival):
     options = {"include_path": ["early", "late"]}

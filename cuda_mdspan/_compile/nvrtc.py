@@ -43,7 +43,7 @@ class Unit:
         names: Sequence[str],
     ) -> None:
         self._source, self._names = source, list(names)
-        self._user_folders = [source.folder, *options["include_path"]]
+        self._user_folders = source.user_folders(options)
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
         self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
         self._options["include_path"] = [*options["include_path"], *system_folders()]

@@ -54,6 +54,10 @@ class Source:
         """Where quoted includes are looked for first. It is empty for the working directory."""
         return os.path.dirname(self.name)
 
+    def user_folders(self, options: Options) -> list[str]:
+        """Where the user's headers may be. A `pre_include` is looked for in the working directory too."""
+        return [self.folder, *options["include_path"], *[""] * bool(options.get("pre_include"))]
+
     def shown_name(self, options: Options) -> str:
         """The name in messages and line tables. For a debugger, a string is saved as a file."""
         if not self.is_file and (options.get("debug") or options.get("lineinfo")):

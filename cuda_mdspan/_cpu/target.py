@@ -56,7 +56,7 @@ class CpuTarget:
             raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
 
     def _unit(self, names: list[str], questions: str, headers: Sequence[str]) -> build.Unit:
-        user_folders = [self._source.folder, *self._options["include_path"]]
+        user_folders = self._source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
             headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
         code = include_lines(headers, self._options) + Source(
