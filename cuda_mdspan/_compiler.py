@@ -9,6 +9,7 @@ from cuda_mdspan._compile import cache, inference, reflection
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.guesses import guess_kernels
+from cuda_mdspan._compile.headers import include_lines
 from cuda_mdspan._compile.includes import are_current, require_unchanged
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._errors import CompileError
@@ -61,7 +62,7 @@ class Compiler:
         )
 
     def headers_for(self, names: Sequence[str]) -> list[str]:
-        """What `names` need beyond the source's own includes, which may follow macros that configure them."""
+        """What `names` need before the source. Its own includes may follow macros that configure them."""
         included = [path for path, stamp in (self.first.stamps or {}).items() if stamp]
         return [
             header
@@ -72,6 +73,9 @@ class Compiler:
     def compile(self, names: Sequence[str], questions: str = "", headers: Sequence[str] = ()) -> Compiled:
         """As `Target.compile`. Some rejections lead on to a kernel, so those are cached as well."""
         headers = headers or self.headers_for(names)
+        # The source may name a header under a condition that is false. To include one again does nothing.
+        late = [header for header in inference.headers_for([*names, questions]) if header not in headers]
+        questions = include_lines(late, {}) + questions
         key = self.first.identity + json.dumps([names, questions, headers]).encode()
         require_unchanged(self.first.stamps)
         if note := self._rejections.get(key) or (self.first.identity and cache.recall(key)):

@@ -247,3 +247,10 @@ def test_threads_that_share_a_template_each_get_their_instantiation():
     with ThreadPoolExecutor(8) as pool:
         packed = list(pool.map(lambda dtype: kernel.pack(np.zeros(1, dtype), 3)[1], dtypes))
     assert packed == [np.array(3, dtype).tobytes() for dtype in dtypes]
+
+
+@pytest.mark.parametrize("compiler", ["cuda", "cpu"])
+def test_a_header_that_the_source_names_but_skips_is_still_supplied(compiler):
+    source = "#if 0\n#include <cuda_fp16.h>\n#endif\ntemplate <class T, class U> __global__ void k(T*, U) {}"
+    for name in ("k", "k<__half>"):
+        assert chosen(source, name, np.zeros(1, "f2"), 1, target=compiler) == "__half*, int"
