@@ -295,6 +295,21 @@ show({PRECOMPILED + PLAIN!r})
     assert finish(start(script)).endswith("signature: float\n")
 
 
+def test_a_precompiled_header_that_nvrtc_turns_down_is_made_anew():
+    script = f"""
+from cuda.bindings import nvrtc
+from cuda_mdspan._compile.nvrtc import _shelf
+for number in range(3):
+    show({PRECOMPILED + PLAIN!r} + f"// {{number}}")
+    print("shelved:", len(_shelf._headers))
+    if number == 0:
+        nvrtc.nvrtcSetPCHHeapSize(3 << 29)
+"""
+    lines = [line for line in finish(start(script)).splitlines() if line.startswith("s")]
+    assert lines[::2] == ["signature: float"] * 3
+    assert lines[1::2] == ["shelved: 1", "shelved: 0", "shelved: 1"]
+
+
 def test_compiling_needs_no_temporary_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     assert signature(PRECOMPILED + PLAIN) == "float"

@@ -15,6 +15,11 @@ _BY_CONTENT = "sha256:"
 _DOUBT = ""
 
 
+def as_prefixes(folders: Iterable[str]) -> tuple[str, ...]:
+    """For `path.startswith`, to tell whether a path is under one of `folders`."""
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
 def stamp_includes(
     included: Iterable[str], user_folders: Sequence[str], system_folders: Sequence[str], started_ns: int
 ) -> Stamps:
@@ -23,7 +28,7 @@ def stamp_includes(
     They are never current if the compile cannot be vouched for: a file changed while it ran, or the
     user's code asks whether a file exists. An empty folder name stands for the working directory.
     """
-    system_roots = tuple(os.path.join(folder, "") for folder in system_folders)
+    system_roots = as_prefixes(system_folders)
     stamps: Stamps = {}
     own = []
     for path in included:
@@ -41,7 +46,7 @@ def stamp_includes(
         except OSError:
             stamps[_DOUBT] = "gone"
     folders = {*user_folders, *map(os.path.dirname, own)}
-    roots = {*system_roots, "", *(os.path.join(folder or os.getcwd(), "") for folder in folders)}
+    roots = {*system_roots, "", *as_prefixes(folder or os.getcwd() for folder in folders)}
     names = {path.removeprefix(root) for path in stamps for root in roots if path.startswith(root)}
     for folder in folders:
         for name in names:
@@ -69,7 +74,7 @@ def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None
     Types from one version of a header would otherwise be packed for code from another.
     """
     first, later = first or {}, later or {}
-    absent = tuple(os.path.join(path, "") for path, stamp in first.items() if stamp is None)
+    absent = as_prefixes(path for path, stamp in first.items() if stamp is None)
     changed = [path for path, stamp in first.items() if _is_own(stamp) and not _matches(path, stamp)]
     changed += [
         path

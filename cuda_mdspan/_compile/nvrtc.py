@@ -17,13 +17,15 @@ from cuda_mdspan._compile.headers import early_macros, include_lines, system_fol
 from cuda_mdspan._compile.includes import Stamps, are_certain, in_doubt, stamp_includes
 from cuda_mdspan._compile.precompiled import Precompiled, Shelf, is_worth_it, leading_includes
 from cuda_mdspan._compile.reflection import PROBE_FILE
-from cuda_mdspan._compile.scan import reach
+from cuda_mdspan._compile.scan import Scan
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._errors import CompileError
 
 # A user who sets one of these wants a real compile, of their own making.
 _HANDS_OFF = ("pch", "create_pch", "use_pch", "pch_dir", "time", "fdevice_time_trace", "use_bundled_headers")
 _DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
+# Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
+_HEAP_MOVED = "incompatible precompiled header"
 
 _shelf = Shelf()
 os.register_at_fork(after_in_child=lambda: Shelf.__init__(_shelf))
@@ -77,34 +79,38 @@ class Unit:
         return key
 
     def _compile(self) -> tuple[Compiled, Stamps]:
-        started = time.time_ns()
-        compiled = self._run_precompiled() if self._is_ours and self._precompiles else None
-        return compiled or self._run(self._code, self._names), self._stamp(self._code, started)[1]
+        started, scan = time.time_ns(), Scan(self._user_folders, system_folders())
+        compiled = self._run_precompiled(scan) if self._is_ours and self._precompiles else None
+        return compiled or self._run(self._code, self._names)[0], self._stamp(scan, self._code, started)
 
-    def _stamp(self, code: str, started: int) -> tuple[set[str], Stamps]:
-        files, is_complete = reach(code, self._pre_includes, self._user_folders, system_folders())
-        stamps = stamp_includes(files, self._user_folders, system_folders(), started)
-        return files, stamps if is_complete else in_doubt(stamps)
+    def _stamp(self, scan: Scan, code: str, started: int) -> Stamps:
+        scan.follow(code, self._pre_includes)
+        stamps = stamp_includes(scan.files, self._user_folders, system_folders(), started)
+        return stamps if scan.is_complete else in_doubt(stamps)
 
-    def _run_precompiled(self) -> Compiled | None:
+    def _run_precompiled(self, scan: Scan) -> Compiled | None:
         """A full or read-only disk costs the precompiled header, and no more."""
         key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
-        try:
-            with _shelf.lock:
-                header = _shelf.get(key) or self._precompile(key)
-                return header and self._run(self._code, self._names, use_pch=header.path)
-        except OSError:
-            return None
-        except diagnostics.Rejected as error:
-            if re.search(_DISK_TROUBLE, str(error)):
+        with _shelf.lock:
+            try:
+                if not (header := _shelf.get(key) or self._precompile(key, scan)):
+                    return None
+                compiled, log = self._run(self._code, self._names, use_pch=header.path)
+            except OSError:
                 return None
-            raise
+            except diagnostics.Rejected as error:
+                if not re.search(_DISK_TROUBLE, str(error)):
+                    raise
+                _shelf.discard(key)
+                return None
+            if _HEAP_MOVED in log:
+                _shelf.discard(key)
+            return compiled
 
-    def _precompile(self, key: str) -> Precompiled | None:
+    def _precompile(self, key: str, scan: Scan) -> Precompiled | None:
         """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
-        files, stamps = self._stamp(self._prefix, time.time_ns())
-        roots = tuple(os.path.join(root, "") for root in system_folders())
-        if not are_certain(stamps) or not all(path.startswith(roots) for path in files):
+        stamps = self._stamp(scan, self._prefix, time.time_ns())
+        if not are_certain(stamps) or scan.has_user_files:
             return None
         with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
             try:
@@ -113,7 +119,8 @@ class Unit:
                 return None  # The compile proper shows the error in its place.
             return _shelf.add(key, f"{folder}/pch", stamps)
 
-    def _run(self, code: str, names: list[str], **extra: object) -> Compiled:
+    def _run(self, code: str, names: list[str], **extra: object) -> tuple[Compiled, str]:
+        """The result, and the log before it was tidied."""
         log = io.StringIO()
         # NVRTC's own cache would only hold a second copy, and could answer without making a header.
         options = self._options | {"no_cache": self._is_ours or None} | extra
@@ -121,7 +128,8 @@ class Unit:
             # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
             result = Program(code, "c++", ProgramOptions(**options)).compile("cubin", names, log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
-        return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(log.getvalue()))
+        said = log.getvalue()
+        return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(said)), said
 
 
 @contextlib.contextmanager

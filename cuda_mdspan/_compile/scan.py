@@ -9,7 +9,8 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from cuda_mdspan._compile.includes import as_prefixes
 
 _GAP = rb"(?:[ \t\f\v]|/\*(?s:.*?)\*/)*+"
 _DIRECTIVE = re.compile(
@@ -19,44 +20,42 @@ _DIRECTIVE = re.compile(
 _PLAIN_DIRECTIVE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 
 
-class Reach(NamedTuple):
-    """`is_complete` is false if the user's code names a header through a macro, which we cannot follow."""
+class Scan:
+    """The files that all the code so far leads to. Each is visited once."""
 
-    files: set[str]
-    is_complete: bool
+    def __init__(self, user_folders: Sequence[str], system_folders: Sequence[str]) -> None:
+        self.files: set[str] = set()
+        #: False if the user's code names a header through a macro, which we cannot follow.
+        self.is_complete = True
+        self.has_user_files = False
+        self._folders, self._system = [*user_folders, *system_folders], as_prefixes(system_folders)
+        self._names: set[str] = set()
+        self._places: set[tuple[int, ...]] = set()
 
+    def follow(self, code: str, first: Sequence[str] = ()) -> None:
+        """Adds what `code` and the headers `first` lead to."""
+        pending = self._search([*first, *_included_names(code.encode())])
+        while pending:
+            path = pending.pop()
+            if path in self.files or not os.path.isfile(path):
+                continue
+            self.files.add(path)
+            is_system = path.startswith(self._system)
+            self.has_user_files |= not is_system
+            beside, status = os.path.dirname(path), os.stat(path)
+            # A file that includes itself through ".." has no end of paths.
+            if (place := (status.st_dev, status.st_ino, os.stat(beside or ".").st_ino)) in self._places:
+                continue
+            self._places.add(place)
+            names = _names_in_file(path, (*place, status.st_size, status.st_ctime_ns), is_system)
+            pending += [os.path.join(beside, name) for name in names] + self._search(names)
 
-def reach(
-    code: str, first: Sequence[str], user_folders: Sequence[str], system_folders: Sequence[str]
-) -> Reach:
-    """What `code` and the headers `first` lead to."""
-    roots = tuple(os.path.join(folder, "") for folder in system_folders)
-    folders = [*user_folders, *system_folders]
-    names = [*first, *_included_names(code.encode())]
-    is_complete = all(names)
-    pending = [os.path.join(folder, name) for name in names if name for folder in folders]
-    seen_names = set(names)
-    files: set[str] = set()
-    scanned: set[tuple[int, ...]] = set()
-    while pending:
-        path = pending.pop()
-        if path in files or not os.path.isfile(path):
-            continue
-        files.add(path)
-        beside, status = os.path.dirname(path), os.stat(path)
-        # A file that includes itself through ".." has no end of paths.
-        if (place := (status.st_dev, status.st_ino, os.stat(beside or ".").st_ino)) in scanned:
-            continue
-        scanned.add(place)
-        for name in _names_in_file(
-            path, (*place, status.st_size, status.st_ctime_ns), path.startswith(roots)
-        ):
-            is_complete &= bool(name)
-            pending.append(os.path.join(beside, name))
-            if name not in seen_names:
-                seen_names.add(name)
-                pending += [os.path.join(folder, name) for folder in folders]
-    return Reach(files, is_complete)
+    def _search(self, names: Sequence[str]) -> list[str]:
+        """The paths along the include path for those of `names` that are new."""
+        self.is_complete &= all(names)
+        fresh = [name for name in names if name and name not in self._names]
+        self._names.update(fresh)
+        return [os.path.join(folder, name) for name in fresh for folder in self._folders]
 
 
 def _names_in_file(path: str, version: tuple[int, ...], is_system: bool) -> Sequence[str]:

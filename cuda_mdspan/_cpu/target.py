@@ -2,13 +2,13 @@
 
 import ctypes
 import functools
-import os
 from collections.abc import Sequence
 
 from cuda_mdspan._compile import reflection
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import include_lines
+from cuda_mdspan._compile.includes import as_prefixes
 from cuda_mdspan._compile.precompiled import leading_includes
 from cuda_mdspan._compile.source import Options, Source
 from cuda_mdspan._cpu import build, diagnostics, flags
@@ -112,7 +112,7 @@ class CpuTarget:
 
     def locate(self, library: Library, calls: Sequence[int]) -> str:
         """The innermost line of a backtrace that is not in a header of the system's, CUDA's or ours."""
-        roots = tuple(os.path.join(folder, "") for folder in build.system_roots(self._compiler))
+        roots = as_prefixes(build.system_roots(self._compiler))
         for path, line in library.lines(calls):
             if not path.startswith(roots) and not path.endswith(reflection.PROBE_FILE):
                 return f"{self._with_own_name(path)}:{line}"
