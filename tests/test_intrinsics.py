@@ -21,6 +21,7 @@ REAL_FUNCTIONS = {
     "__cosf(x)": math.cos(0.75),
     "__powf(y, x)": 2.5**0.75,
     "__fdividef(x, y)": 0.3,
+    "__fdividef(x * 2e38f, y * 1e38f)": 0,
     "__saturatef(y)": 1,
     "__fmaf_rn(x, y, x)": 2.625,
     "__fmul_rn(x, y)": 1.875,
@@ -31,6 +32,8 @@ REAL_FUNCTIONS = {
     "normcdff(x)": (1 + math.erf(0.75 / 2**0.5)) / 2,
     "erff(x)": math.erf(0.75),
     "sizeof(sqrt(x))": 4,
+    "sizeof(pow(x, 2))": 4,
+    "pow(-y, 3)": -15.625,
     "isnan(sqrtf(-x)) + isinf(y / (x - x))": 2,
     "__int_as_float(__float_as_int(y) + (1 << 23))": 5,
 }

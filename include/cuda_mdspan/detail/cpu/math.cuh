@@ -74,13 +74,16 @@ inline long long llmax(long long a, long long b) { return max(a, b); }
 inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
 inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 
+// C++ would take this power in double.
+inline float pow(float x, int n) { return pow(double(x), double(n)); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline float sinpi(float x) { return sinpif(x); }
 inline float cospi(float x) { return cospif(x); }
 inline float exp10(float x) { return exp10f(x); }
 inline void sincos(float x, float* sine, float* cosine) { sincosf(x, sine, cosine); }
 inline float fdividef(float x, float y) { return x / y; }
-inline float __fdividef(float x, float y) { return x / y; }
+// A GPU multiplies by the reciprocal, and flushes one that is subnormal to zero.
+inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126f ? x * copysignf(0, y) : x / y; }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
