@@ -62,6 +62,11 @@ __global__ void deadlock() {
   __syncthreads();
 }
 
+__global__ void half_shuffle(int* out) {
+  if (threadIdx.x < 16) out[threadIdx.x] = __shfl_down_sync(~0u, 5, 16);
+  __syncwarp();
+}
+
 __global__ void dynamic(float* out) {
   extern __shared__ float values[];
   out[threadIdx.x] = values[threadIdx.x];
@@ -157,6 +162,11 @@ def test_a_warp_that_waits_for_lanes_at_a_barrier_is_an_error_and_no_hang():
     with pytest.raises(cm.LaunchError, match=rf"mask 0xffffffff waits for lanes .*{where}"):
         kernel("deadlock")[1, 32]()
     assert_launches_work(module(SOURCE, "cpu"))
+
+
+def test_lanes_at_a_syncwarp_do_not_stand_in_for_those_that_a_shuffle_lacks():
+    with pytest.raises(cm.LaunchError, match="mask 0xffffffff waits for lanes that wait elsewhere"):
+        kernel("half_shuffle")[1, 32](np.zeros(16, "i4"))
 
 
 @pytest.mark.parametrize("size", [0, 28])

@@ -40,11 +40,31 @@ __global__ void halves(int* out) {
   }
 }
 
+__global__ void survivors(unsigned* out) {
+  if (threadIdx.x >= 8) return;
+  int same;
+  out[threadIdx.x] = __match_all_sync(~0u, out[8], &same);
+}
+
+__device__ void count(int* total) {
+  const unsigned active = __activemask();
+  if (threadIdx.x % warpSize == __ffs(active) - 1) atomicAdd(total, __popc(active));
+}
 __global__ void aggregate(int* total) {
-  if (threadIdx.x % 3 == 0) {
-    const unsigned active = __activemask();
-    if (threadIdx.x % warpSize == __ffs(active) - 1) atomicAdd(total, __popc(active));
-  }
+  if (threadIdx.x % 3 == 0) count(total);
+}
+__global__ void two_counts(int* few, int* many) {
+  if (threadIdx.x % 4 == 0) count(few);
+  else count(many);
+}
+
+__global__ void rejoin(unsigned* out, volatile int* scratch) {
+  if (threadIdx.x == 7) return;
+  const bool is_low = threadIdx.x < 5;
+  if (is_low) *scratch = __activemask();
+  const unsigned active = __activemask();
+  if (is_low) *scratch = 2;
+  out[threadIdx.x] = active;
 }
 """
 )
@@ -89,7 +109,26 @@ def test_parts_of_a_warp_meet_separately_by_their_masks(kernel, xp):
     assert out.tolist() == [32 - t if t % 2 else 30 for t in range(32)]
 
 
+def test_a_match_of_all_names_only_the_lanes_that_have_not_exited(kernel, xp):
+    out = xp.zeros(9, "u4")
+    kernel("survivors")[1, 32](out)
+    assert out.tolist() == [0xFF] * 8 + [0]
+
+
 def test_the_active_mask_aggregates_an_atomic(kernel, xp):
     total = xp.zeros(1, "i4")
     kernel("aggregate")[2, 100](total)
     assert total.tolist() == [68]
+
+
+def test_on_the_cpu_lanes_that_call_one_function_from_two_branches_are_not_active_together():
+    """CUDA leaves open which lanes are active together. This and the next follow its usual code."""
+    few, many = np.zeros(1, "i4"), np.zeros(1, "i4")
+    module(WARPS, "cpu").get_kernel("two_counts")[1, 64](few, many)
+    assert (few.tolist(), many.tolist()) == ([16], [48])
+
+
+def test_on_the_cpu_lanes_are_active_together_again_after_a_branch():
+    out = np.zeros(32, "u4")
+    module(WARPS, "cpu").get_kernel("rejoin")[1, 32](out, np.zeros(1, "i4"))
+    assert out.tolist() == [0xFFFFFF7F * (t != 7) for t in range(32)]

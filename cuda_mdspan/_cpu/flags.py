@@ -28,6 +28,7 @@ _GCC = (
     # A static variable stays, and is really read, although only set_global ever writes it.
     "-fno-toplevel-reorder",
     "-fno-ipa-reference-addressable",
+    "-fno-thread-jumps",  # Lanes that take different copies of one __activemask would not find each other.
     "-fmax-errors=10",
 )
 _CLANG = ("-ferror-limit=10", "-Wno-pass-failed", "-Wno-unknown-attributes")

@@ -41,6 +41,18 @@ inline _Unwind_Reason_Code note_call(_Unwind_Context* frame, void*) {
   return record.depth == report::max_depth ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
+// Tells the callers of one function apart. A GPU's compiler inlines it into each, so their lanes stay apart.
+inline unsigned long long hash_calls() {
+  unsigned long long hash = 0;
+  const auto add_call = [](_Unwind_Context* frame, void* total) {
+    auto& sum = *static_cast<unsigned long long*>(total);
+    sum = (sum ^ _Unwind_GetIP(frame)) * 0x9e3779b97f4a7c15;
+    return _URC_NO_REASON;
+  };
+  _Unwind_Backtrace(add_call, &hash);
+  return hash;
+}
+
 inline void on_signal(int signal, siginfo_t* info, void*) {
   if (!scheduler::running || info->si_code <= 0) {
     return signal_guard::pass_on(signal, *info);
@@ -126,7 +138,8 @@ tally cuda_mdspan_barrier(int site, int line, int vote) noexcept {
 
 unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, unsigned long long value,
                                     unsigned argument) noexcept {
-  return scheduler::running->meet(operation, mask, value, argument);
+  return scheduler::running->meet(operation, mask, operation == warp_operation::active ? hash_calls() : value,
+                                  argument);
 }
 
 void cuda_mdspan_fail(failure kind, unsigned rank, const long long* found,

@@ -24,10 +24,11 @@ enum class failure : unsigned {
 };
 
 enum class warp_operation : unsigned {
+  sync,    // only waits
   shuffle, // gives the value of the lane `argument`
   ballot,  // gives the lanes whose value is not zero
   match,   // gives the lanes whose value equals the caller's
-  active,  // gives the lanes that reach the same place, which `argument` identifies
+  active,  // gives the lanes that reach the place `argument` through the same calls
 };
 
 struct tally {

@@ -200,7 +200,8 @@ private:
     for (unsigned lanes = warps_[number / 32].waiting; lanes != 0; lanes &= lanes - 1) {
       const thread& other = threads_[number / 32 * 32 + __builtin_ctz(lanes)];
       if (other.operation == own.operation && other.mask == own.mask &&
-          (own.operation != warp_operation::active || other.argument == own.argument)) {
+          (own.operation != warp_operation::active ||
+           (other.argument == own.argument && other.value == own.value))) {
         found |= lanes & -lanes;
       }
     }
@@ -227,6 +228,9 @@ private:
   }
 
   static unsigned long long outcome(const thread& own, const thread* lanes, unsigned group) {
+    if (own.operation == warp_operation::sync) {
+      return 0;
+    }
     if (own.operation == warp_operation::shuffle) {
       // On a GPU the value of an absent lane is undefined. These bits are a NaN, which gets noticed.
       return group >> own.argument & 1 ? lanes[own.argument].value : ~0ull;
@@ -241,17 +245,21 @@ private:
     return found;
   }
 
-  // No thread can go on. __activemask has then seen all the lanes that will come, and anything else is a
-  // deadlock, which a waiting lane is woken to report from its own line.
+  // No thread can go on. The __activemask that stands first in the source has then seen all the lanes that
+  // will come. Anything else is a deadlock, which a waiting lane is woken to report from its own line.
   void break_standstill() {
-    unsigned stuck = 0;
+    unsigned stuck = 0, first = max_threads;
     for (unsigned number = count_; number-- != 0;) {
       if (warps_[number / 32].waiting >> number % 32 & 1) {
         stuck = number;
-        if (threads_[number].operation == warp_operation::active) {
-          return release(number / 32, partners(number));
+        if (threads_[number].operation == warp_operation::active &&
+            (first == max_threads || threads_[number].argument < threads_[first].argument)) {
+          first = number;
         }
       }
+    }
+    if (first != max_threads) {
+      return release(first / 32, partners(first));
     }
     is_stuck_ = true;
     make_ready(stuck);

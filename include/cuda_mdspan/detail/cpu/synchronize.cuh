@@ -80,7 +80,7 @@ T reduce_lanes(unsigned mask, T value, Op op) {
 } // namespace cuda_mdspan::detail::cpu
 
 inline void __syncwarp(unsigned mask = ~0u) {
-  __cpu::cuda_mdspan_warp(__cpu::warp_operation::shuffle, mask, 0, 0);
+  __cpu::cuda_mdspan_warp(__cpu::warp_operation::sync, mask, 0, 0);
 }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return __cpu::ballot(mask, vote); }
 inline int __any_sync(unsigned mask, int vote) { return __cpu::ballot(mask, vote) != 0; }
@@ -95,7 +95,7 @@ template <class T>
 unsigned __match_all_sync(unsigned mask, T value, int* all) {
   const unsigned present = __cpu::ballot(mask, true);
   *all = __match_any_sync(mask, value) == present;
-  return *all ? mask : 0;
+  return *all ? present : 0;
 }
 
 // As in PTX, only five bits of a lane's number or distance count. `width` cuts the warp into segments.
