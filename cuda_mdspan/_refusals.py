@@ -82,7 +82,7 @@ _UNSUITED = {
         "Reshape it, or declare the elements as scalars.",
     ),
     "rank": ("an array of rank {0}", "has rank {1}", "Reshape it, or declare rank {1}."),
-    "extent": ("extent {1} along axis {0}", "has {2}", "Declare that extent dynamic, or pass another shape."),
+    "extent": ("extent {1} along axis {0}", "has {2}", "{reshape}"),
     "read-only": ("a writable array", "is read-only", _TO_CONST),
     "overlap": ("a writable array whose elements are all distinct", "overlaps itself", _TO_CONST),
     "maybe overlap": (
@@ -209,6 +209,8 @@ class _Words:
         self.index_max = self.mapping.index_max if self.mapping else 2**63 - 1
         left = self.mapping is not None and self.mapping.layout is Layout.LEFT
         self.contiguous = "an F-contiguous" if left else "a C-contiguous"
+        # An array variable is checked as an mdspan that stores no address.
+        self.is_variable = self.mapping is not None and not self.mapping.handle.size
         self.copy = "an F-contiguous array" if left else "a contiguous array"
 
     def used_by(self, template: str) -> dict[str, object]:
@@ -227,6 +229,12 @@ class _Words:
         # Only a const view takes a broadcast array.
         writable = self.parameter.writable and self.array.strides[self.facts[0]] != 0
         return f"cuda_mdspan::view<{'' if writable else 'const '}{element or 'T'}, {rank}>"
+
+    @property
+    def reshape(self) -> str:
+        if self.is_variable:
+            return "Pass an array of the variable's shape."
+        return "Declare that extent dynamic, or pass another shape."
 
     @property
     def wider(self) -> str:
@@ -254,7 +262,7 @@ class _Words:
         if self.element.kind is Kind.RECORD and not self.lanes:
             return f"Pass an array with a structured dtype of {self.size} bytes."
         other = cxx_name(self.array.element)
-        if other and not self.parameter.writable:
+        if other and not (self.parameter.writable or self.is_variable):
             other = f"const {other}"
         return f"Convert the array to {self.lane}" + (f", or declare its elements {other}." if other else ".")
 

@@ -112,8 +112,8 @@ def test_a_gpu_pointer_refuses_a_host_array():
     [
         ("counter", 1.5, "counter"),
         ("counter", 2**31, "counter"),
-        ("table", TABLE.astype("int64"), "int64"),
-        ("table", TABLE.T, "extent"),
+        ("table", TABLE.astype("int64"), "to int32, or declare its elements long long"),
+        ("table", TABLE.T, "extent 2 along axis 0.*\nPass an array of the variable's shape"),
         ("table", [[1, 2, 3], [4, 5]], r"table\[1\] has extent 3"),
         ("fixed", [3, 4], "is const"),
     ],
