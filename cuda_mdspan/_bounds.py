@@ -1,37 +1,18 @@
-"""Failed bounds checks: their wording on both targets, and the record that a GPU image keeps of one."""
+"""The record that a GPU image keeps of a failed bounds check."""
 
 import contextlib
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from cuda_mdspan._errors import BoundsError
+from cuda_mdspan._errors import bounds_error
 from cuda_mdspan._gpu_memory import copy_from_device, copy_to_device, variable_address, wait_for
 from cuda_mdspan._signature import MAX_RANK
 
 # `gpu_failure` in detail/gpu_bounds.cuh
 _SYMBOL = "cuda_mdspan_failure"
 _RECORD = struct.Struct(f"<2I3I3I{MAX_RANK}q{MAX_RANK}q")
-
-
-def bounds_error(
-    kernel: str,
-    block: Sequence[int],
-    thread: Sequence[int],
-    found: Sequence[int],
-    extents: Sequence[int],
-    *,
-    mismatch: bool = False,
-    line: str = "",
-) -> BoundsError:
-    """`found` is a bad index, or with `mismatch` the extents of an input that should have had `extents`."""
-    if mismatch:
-        fault = f"an input has extents {tuple(found)} where {tuple(extents)} are needed"
-    else:
-        fault = f"index {tuple(found)} is outside the extents {tuple(extents)}"
-    where = f" at {line}" if line else ""
-    return BoundsError(f"{kernel}(): {fault}, in block {tuple(block)}, thread {tuple(thread)}{where}.")
 
 
 class FailureRecord:

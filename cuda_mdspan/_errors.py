@@ -1,5 +1,7 @@
 """The exceptions and warnings that users see."""
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """The base of every exception that this package raises."""
@@ -35,3 +37,22 @@ class CompileWarning(UserWarning):
     """The compiler accepted the source and had something to say about it."""
 
     __module__ = "cuda_mdspan"
+
+
+def bounds_error(
+    kernel: str,
+    block: Sequence[int],
+    thread: Sequence[int],
+    found: Sequence[int],
+    extents: Sequence[int],
+    *,
+    mismatch: bool = False,
+    line: str = "",
+) -> BoundsError:
+    """`found` is a bad index, or with `mismatch` the extents of an input that should have had `extents`."""
+    if mismatch:
+        fault = f"an input has extents {tuple(found)} where {tuple(extents)} are needed"
+    else:
+        fault = f"index {tuple(found)} is outside the extents {tuple(extents)}"
+    where = f" at {line}" if line else ""
+    return BoundsError(f"{kernel}(): {fault}, in block {tuple(block)}, thread {tuple(thread)}{where}.")

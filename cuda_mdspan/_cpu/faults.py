@@ -3,8 +3,7 @@
 import ctypes
 import enum
 
-from cuda_mdspan._bounds import bounds_error
-from cuda_mdspan._errors import BoundsError, LaunchError
+from cuda_mdspan._errors import BoundsError, LaunchError, bounds_error
 
 
 class Failure(enum.IntEnum):
