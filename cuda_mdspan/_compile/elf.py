@@ -1,6 +1,7 @@
 """The symbols and sections of a 64-bit ELF file, which is what both targets' compilers produce."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -17,6 +18,21 @@ class Section(NamedTuple):
     offset: int
     size: int
     link: int
+    info: int
+    alignment: int
+
+    def read(self, code: bytes) -> bytes:
+        return code[self.offset : self.offset + self.size]
+
+
+class Entry(NamedTuple):
+    """A row of the symbol table."""
+
+    name: str
+    type: int
+    section: int  #: 0 if no section of the file holds it
+    value: int
+    size: int
 
 
 class Symbol(NamedTuple):
@@ -40,8 +56,17 @@ def sections(code: bytes) -> list[Section]:
     count, names = struct.unpack_from("<HH", code, 0x3C)
     rows = [_SECTION.unpack_from(code, table + index * _SECTION.size) for index in range(count)]
     return [
-        Section(_string(code, rows[names][4] + name), kind, address, offset, size, link)
-        for name, kind, _, address, offset, size, link, *_ in rows
+        Section(_string(code, rows[names][4] + name), kind, address, offset, size, link, info, alignment)
+        for name, kind, _, address, offset, size, link, info, alignment, _ in rows
+    ]
+
+
+def entries(code: bytes, parts: list[Section]) -> list[Entry]:
+    """The whole symbol table, in the order by which relocations count."""
+    return [
+        Entry(_string(code, names + name), info & 15, index * (index < len(parts)), value, size)
+        for names, rows in _tables(code, parts)
+        for name, info, _, index, value, size in rows
     ]
 
 
@@ -49,14 +74,18 @@ def symbols(code: bytes) -> list[Symbol]:
     """The symbols that the file defines."""
     parts = sections(code)
     return [
-        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, parts[index], value, size)
-        for table in parts
-        if table.type == _SYMBOL_TABLE
-        for name, info, other, index, value, size in _SYMBOL.iter_unpack(
-            code[table.offset : table.offset + table.size]
-        )
+        Symbol(_string(code, names + name), info & 15, other, parts[index], value, size)
+        for names, rows in _tables(code, parts)
+        for name, info, other, index, value, size in rows
         if 0 < index < len(parts)
     ]
+
+
+def _tables(code: bytes, parts: list[Section]) -> Iterator[tuple[int, Iterator[tuple[int, ...]]]]:
+    """Where each symbol table's names start, and its rows."""
+    for table in parts:
+        if table.type == _SYMBOL_TABLE:
+            yield parts[table.link].offset, _SYMBOL.iter_unpack(table.read(code))
 
 
 def _string(code: bytes, start: int) -> str:

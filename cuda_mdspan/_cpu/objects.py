@@ -8,23 +8,13 @@ from typing import NamedTuple
 from cuda_mdspan._compile import elf
 from cuda_mdspan._limits import MAX_THREADS
 
-_SECTION = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<Q2Iq")
-_SYMBOL_TABLE, _RELOCATIONS, _THREAD_LOCAL = 2, 4, 6
+_RELOCATIONS, _THREAD_LOCAL = 4, 6
 
 # The marks of `__global__` and `__constant__` in detail/cpu/keywords.cuh.
 _KERNEL_ALIGNMENT, _CONSTANT_ALIGNMENT = 256, 2048
 _NOP_BYTES = {"x86_64": 1, "aarch64": 4}
 _BUILT_IN = ("threadIdx", "blockIdx", "blockDim", "gridDim")
-
-
-class _Symbol(NamedTuple):
-    name: str
-    type: int
-    section: int  #: 0 if the file does not define it
-    value: int
-    size: int
 
 
 class Resources(NamedTuple):
@@ -37,23 +27,13 @@ class Resources(NamedTuple):
 
 class ObjectFile:
     def __init__(self, code: bytes) -> None:
-        (table,) = struct.unpack_from("<Q", code, 0x28)
-        sections = elf.sections(code)
-        self._section_names = [section.name for section in sections]
-        self._alignments: list[int] = []
-        self._symbols: list[_Symbol] = []
+        self._sections = elf.sections(code)
+        self._symbols = elf.entries(code, self._sections)
         self._uses: dict[int, set[int]] = defaultdict(set)  # the symbols that each section refers to
-        for number, section in enumerate(sections):
-            *_, subject, alignment, _ = _SECTION.unpack_from(code, table + number * _SECTION.size)
-            self._alignments.append(alignment)
-            contents = code[section.offset : section.offset + section.size]
-            if section.type == _SYMBOL_TABLE:
-                for name, info, _, home, value, size in _SYMBOL.iter_unpack(contents):
-                    start = sections[section.link].offset + name
-                    text = code[start : code.index(0, start)].decode(errors="surrogateescape")
-                    self._symbols.append(_Symbol(text, info & 15, home * (home < len(sections)), value, size))
-            elif section.type == _RELOCATIONS and not sections[subject].name.startswith(".debug"):
-                self._uses[subject] |= {symbol for _, _, symbol, _ in _RELOCATION.iter_unpack(contents)}
+        for section in self._sections:
+            if section.type == _RELOCATIONS and not self._sections[section.info].name.startswith(".debug"):
+                rows = _RELOCATION.iter_unpack(section.read(code))
+                self._uses[section.info] |= {symbol for _, _, symbol, _ in rows}
         # A name with a dot is a part or a copy that the optimiser made.
         self._defined = {each.name: each for each in self._symbols if each.section and "." not in each.name}
 
@@ -61,14 +41,14 @@ class ObjectFile:
         return [
             name
             for name, symbol in self._defined.items()
-            if symbol.type == elf.FUNCTION and self._alignments[symbol.section] == _KERNEL_ALIGNMENT
+            if symbol.type == elf.FUNCTION and self._sections[symbol.section].alignment == _KERNEL_ALIGNMENT
         ]
 
     def variables(self) -> dict[str, bool]:
         """Each variable, and whether kernels can only read it."""
         return {
-            name: self._alignments[symbol.section] == _CONSTANT_ALIGNMENT
-            or self._section_names[symbol.section].startswith((".rodata", ".data.rel.ro"))
+            name: self._sections[symbol.section].alignment == _CONSTANT_ALIGNMENT
+            or self._sections[symbol.section].name.startswith((".rodata", ".data.rel.ro"))
             for name, symbol in self._defined.items()
             if symbol.type == elf.OBJECT and name != "warpSize"
         }
@@ -109,5 +89,5 @@ class ObjectFile:
         return Resources(static_shared, uses_dynamic_shared, min(bound or MAX_THREADS, MAX_THREADS))
 
 
-def _is_dynamic_shared(symbol: _Symbol) -> bool:
+def _is_dynamic_shared(symbol: elf.Entry) -> bool:
     return symbol.type == _THREAD_LOCAL and not symbol.section and symbol.name not in _BUILT_IN
