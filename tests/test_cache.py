@@ -148,6 +148,15 @@ def test_an_edited_pre_include_is_compiled_again(compiler):
         assert signature(PRECOMPILED + "__global__ void k(real) {}", options, compiler) == real
 
 
+def test_a_files_pre_include_is_followed_into_the_working_directory(compiler):
+    write("source/k.cu", "__global__ void k(real) {}")
+    options = {"pre_include": "real.h", "include_path": "late"}
+    for path, real in (("late/real.h", "int"), ("real.h", "float"), ("real.h", "short")):
+        write(path, f"using real = {real};")
+        made = cm.Module.from_file("source/k.cu", options, target=compiler, check_bounds=False)
+        assert str(made.get_kernel("k").signature) == real
+
+
 @pytest.mark.parametrize("rival", ["real.h", "early/real.h"])
 def test_a_new_header_that_shadows_the_old_one_is_found(compiler, rival):
     options = {"include_path": ["early", "late"]}
@@ -284,6 +293,21 @@ resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
 show({PRECOMPILED + PLAIN!r})
 """
     assert finish(start(script)).endswith("signature: float\n")
+
+
+def test_a_precompiled_header_that_nvrtc_turns_down_is_made_anew():
+    script = f"""
+from cuda.bindings import nvrtc
+from cuda_mdspan._compile.nvrtc import _shelf
+for number in range(3):
+    show({PRECOMPILED + PLAIN!r} + f"// {{number}}")
+    print("shelved:", len(_shelf._headers))
+    if number == 0:
+        nvrtc.nvrtcSetPCHHeapSize(3 << 29)
+"""
+    lines = [line for line in finish(start(script)).splitlines() if line.startswith("s")]
+    assert lines[::2] == ["signature: float"] * 3
+    assert lines[1::2] == ["shelved: 1", "shelved: 0", "shelved: 1"]
 
 
 def test_compiling_needs_no_temporary_folder(monkeypatch, tmp_path):
