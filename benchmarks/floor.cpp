@@ -24,8 +24,6 @@ PyObject* prepare(PyObject*, PyObject* args) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(packed); ++i) {
     parameters[i] = PyBytes_AsString(PyTuple_GetItem(packed, i));
   }
-  launch_kernel =
-      reinterpret_cast<decltype(launch_kernel)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx"));
   Py_RETURN_NONE;
 }
 
@@ -42,4 +40,8 @@ PyModuleDef definition{PyModuleDef_HEAD_INIT, "floor", nullptr, -1, methods};
 
 } // namespace
 
-PyMODINIT_FUNC PyInit_floor() { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit_floor() {
+  launch_kernel =
+      reinterpret_cast<decltype(launch_kernel)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx"));
+  return PyModule_Create(&definition);
+}

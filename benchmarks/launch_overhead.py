@@ -134,6 +134,8 @@ def run() -> Iterator[Result]:
     with stream:
         arrays = [cupy.full((4, 8), value, np.float32) for value in (1, 2, 0)]
         cases = {"floor": Case(launching.floor(stream.ptr, *arrays, 2.0), arrays[2])}
+        resolved = launching.floor(stream.ptr, *arrays, 2.0, resolved=True)
+        cases["floor, with the CUfunction looked up"] = Case(resolved, arrays[2])
         cases |= our_cases("CuPy", lambda value, shape=(4, 8): cupy.full(shape, value, np.float32), stream)
         if torch:
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream.ptr))

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from cuda.bindings import driver
 from cuda.core import Device, Program, ProgramOptions
 
 import cuda_mdspan as cm
@@ -50,12 +51,16 @@ def repeated(statement: str, times: int = BATCH, **names: object) -> Callable[[]
     return functools.partial(timeit.Timer(statement, globals=names).timeit, times)
 
 
-def floor(stream: int, *args: object) -> Callable[[], object]:
-    """A batch of launches of our own kernel, by floor.cpp."""
+def floor(stream: int, *args: object, resolved: bool = False) -> Callable[[], object]:
+    """A batch of launches of our own kernel, by floor.cpp.
+
+    The driver gets `kernel.handle`, as it does from cuda.core, or if `resolved` that CUkernel's CUfunction.
+    """
     kernel = module().get_kernel("axpy")
+    handle = driver.cuKernelGetFunction(kernel.handle)[1] if resolved else kernel.handle
     packed = kernel.pack(*args)
-    _extension().prepare(int(kernel.handle), stream, packed)
-    return repeated("launch()", launch=_extension().launch, kept=(packed, args))
+    launches = repeated("launch()", launch=_extension().launch, kept=args)
+    return lambda: (_extension().prepare(int(handle), stream, packed), launches())
 
 
 @functools.cache

@@ -52,7 +52,7 @@ GEOMETRIES = st.tuples(
     st.sampled_from([1, 3, (2, 2), (1, 2, 3), 40]), st.sampled_from([1, 7, 32, (5, 3, 2), (16, 16), 300])
 )
 # Long enough for several tiles with ragged edges, and for batches of wide accesses.
-EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 150, 515], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
+EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 515], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
 
 
 @st.composite

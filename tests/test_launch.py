@@ -1,5 +1,7 @@
 """The ways to launch, on both targets."""
 
+import inspect
+
 import numpy as np
 import pytest
 from cuda.core import LaunchConfig
@@ -62,7 +64,25 @@ def test_forall_starts_at_least_n_threads(geometry):
 
 def test_grid_stride_starts_no_more_blocks_than_can_be_of_use(geometry):
     assert geometry(lambda k: k.grid_stride(300)) == ((2, 1, 1), (256, 1, 1))
-    assert 1 < geometry(lambda k: k.grid_stride(10**12))[0][0] < 10**4
+    assert 1 < geometry(lambda k: k.grid_stride(10**12))[0][0] < 10**6
+
+
+@pytest.mark.gpu
+def test_grid_stride_gives_each_thread_about_128_bytes_of_a_large_array(cupy):
+    out = cupy.zeros(6, np.uint32)
+    kernel("report_geometry").grid_stride(10**8)(out)
+    assert 128 <= 4 * 10**8 / (int(out[0]) * int(out[3])) < 160
+
+
+def test_launch_takes_its_own_arguments_by_name_too(target, xp):
+    assert str(inspect.signature(cm.launch)) == "(stream, config, kernel, *args, order_streams=True)"
+    y = xp.zeros(4, np.float32)
+    cm.launch(None, LaunchConfig(grid=1, block=4), kernel("add", target), y, 1, order_streams=False)
+    assert to_numpy(y).tolist() == [1] * 4
+    with pytest.raises(cm.ArgumentError, match="takes 2 arguments"):
+        cm.launch(stream=None, config=LaunchConfig(grid=1, block=4), kernel=kernel("add", target))
+    with pytest.raises(TypeError, match="positional argument"):
+        cm.launch(None, kernel("add", target))
 
 
 def test_a_launcher_can_be_kept(target, xp):

@@ -20,6 +20,7 @@ LAUNCHES = {
     "an array for a count": (lambda k: k.grid_stride(X), "x.size"),
     "a method for a count": (lambda k: k.forall(X.sum), "x.numel()"),
     "arguments in a list": (lambda k: k[1, 1]([X, 1]), "one by one"),
+    "an argument by name": (lambda k: k[1, 1](X, n=1), "by position, not as n="),
     "a quotient for an int": (lambda k: k[1, 1](X, 12 / 2), "divide with //"),
     "a shape for an int": (lambda k: k[1, 1](X, X.shape), "x.shape[0]"),
     "a method for an int": (lambda k: k[1, 1](X, X.argmax), "Call it"),

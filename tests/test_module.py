@@ -9,9 +9,9 @@ import warnings
 import numpy as np
 import pytest
 from cuda.core import ProgramOptions
+from support import module, to_numpy
 
 import cuda_mdspan as cm
-from support import module, to_numpy
 
 NAMED = """
 __global__ void plain(int* out) { *out = 1; }

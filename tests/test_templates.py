@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
-from tests.support import HEADER, module, to_numpy
 
 POINTERS = """
 template <class T> __global__ void fill(T* out, T value) { out[threadIdx.x] = value; }

@@ -112,6 +112,26 @@ def test_a_context_that_the_user_made_is_used_and_left_current(cupy):
     assert host.tolist() == [1] * 4
 
 
+def test_a_kernel_follows_its_launches_from_one_context_to_the_next(cupy):
+    y = np.frombuffer(cupy.cuda.alloc_pinned_memory(16), np.float32, 4)
+    y[:] = 0
+    pointers = (y.ctypes.data,) * 3
+
+    def launch():
+        for _ in range(3):
+            context = driver.cuCtxCreate(None, 0, 0)[1]
+            stream = Stream.from_handle(int(driver.cuStreamCreate(1)[1]))
+            for _ in range(2):  # With the stream's context current, and then with none.
+                y[:] += 1
+                kernel("sum_pointers")[1, 4, stream](*pointers, 4)
+                assert driver.cuStreamSynchronize(stream.handle)[0] == driver.CUresult.CUDA_SUCCESS
+                driver.cuCtxPopCurrent()
+            driver.cuCtxDestroy(context)
+
+    in_a_new_thread(launch)
+    assert y.tolist() == [126] * 4
+
+
 def test_the_kernel_runs_on_the_device_of_its_arrays(cupy, two_gpus):
     with cupy.cuda.Device(1):
         y = cupy.zeros(4, np.float32)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import module, to_numpy
 
 import cuda_mdspan as cm
-from tests.support import module, to_numpy
 
 SOURCE = """
 struct Pair { int a; float b; };

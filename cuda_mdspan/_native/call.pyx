@@ -1,13 +1,13 @@
 """One call on its way: its arguments as they were read, and then as bytes."""
 
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memset
 
 from cuda_mdspan._native.array cimport snapshot
 from cuda_mdspan._native.categories cimport CUPY, Producer, classify
 from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, cu
-from cuda_mdspan._native.pack_array cimport pack_array
-from cuda_mdspan._native.pack_value cimport pack_value
 from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.plan cimport Plan
 from cuda_mdspan._native.producers cimport NEEDS_STREAM, NO_ARRAY, READ, Outcome
@@ -22,6 +22,14 @@ cdef Call idle_call = None
 
 cdef class Placeholder:
     """A Graph's input. The graph puts its value in its place, so one that gets here is misplaced."""
+
+
+cdef Values from_tuple(tuple values) noexcept:
+    return Values(PySequence_Fast_ITEMS(values), len(values))
+
+
+cdef tuple to_tuple(Values values):
+    return tuple([<object>values.items[index] for index in range(values.count)])
 
 
 cdef Call borrow_call():
@@ -39,12 +47,6 @@ cdef int return_call(Call call) except -1:
     call.next_idle = idle_call
     idle_call = call
     return 0
-
-
-cdef int pack_argument(const Parameter* parameter, const Argument* argument, object value, char* out) except -1:
-    if argument.outcome == READ and parameter.takes_array:
-        return pack_array(parameter, &argument.array, out)
-    return pack_value(parameter, value, argument.category, out)
 
 
 cdef object explain(str subject, object parameter, object value, const Argument* argument, object refusal):
@@ -65,11 +67,11 @@ cdef class Call:
         if self.event:
             cu.cuEventDestroy(self.event)
 
-    cdef int start(self, str name, tuple values, Plan plan) except -1:
+    cdef int start(self, str name, Values values, Plan plan) except -1:
         """`plan` is None where it depends on the arguments."""
-        self.name, self.values, self.count, self.plan = name, values, len(values), plan
+        self.name, self.values, self.count, self.plan = name, values, values.count, plan
         if plan is not None and plan.count != self.count:
-            raise _refusals.wrong_count(name, plan.signature, values)
+            raise _refusals.wrong_count(name, plan.signature, to_tuple(values))
         if self.arguments.size() < <size_t>self.count:
             self.arguments.resize(self.count)
             self.pointers.resize(self.count)
@@ -78,16 +80,17 @@ cdef class Call:
     cdef int read(self) except -1:
         cdef Argument* argument
         cdef Producer producer
+        cdef PyObject* value
+        cdef const Parameter* parameters = <Parameter*>NULL if self.plan is None else self.plan.parameters
         cdef int index = 0
         cdef bint deferred = False
         try:
             for index in range(self.count):
-                value, argument = self.values[index], &self.arguments[index]
-                argument.outcome = NO_ARRAY
-                producer = classify(value)
-                argument.category = producer.category
-                if argument.category >= CUPY and (self.plan is None or self.plan.parameters[index].takes_array):
-                    argument.outcome = <Outcome>self.reader.read(value, producer, &argument.array)
+                value, argument = self.values.items[index], &self.arguments[index]
+                producer = classify(<object>value)
+                argument.category, argument.outcome = producer.category, NO_ARRAY
+                if producer.category >= CUPY and (parameters == NULL or parameters[index].takes_array):
+                    argument.outcome = <Outcome>self.reader.read(<object>value, producer, &argument.array)
                     deferred |= argument.outcome == NEEDS_STREAM
         except Refusal as refusal:
             self.refuse(index, refusal)
@@ -100,7 +103,7 @@ cdef class Call:
         cdef int index = 0
         try:
             for index in range(self.count):
-                value, argument = self.values[index], &self.arguments[index]
+                value, argument = <object>self.values.items[index], &self.arguments[index]
                 if argument.outcome == NEEDS_STREAM:
                     self.stream = stream
                     self.reader.consumer = consumer_stream(stream, argument.array.device, self.ordered)
@@ -122,7 +125,7 @@ cdef class Call:
             for index in range(self.count):
                 parameter, argument = &plan.parameters[index], &self.arguments[index]
                 self.pointers[index] = self.data.data() + parameter.offset
-                pack_argument(parameter, argument, self.values[index], <char*>self.pointers[index])
+                pack_argument(parameter, argument, <object>self.values.items[index], <char*>self.pointers[index])
                 if not parameter.takes_array:
                     argument.outcome = NO_ARRAY
         except Refusal as refusal:
@@ -142,9 +145,9 @@ cdef class Call:
     cdef int refuse(self, int index, object refusal) except -1:
         parameter = None if self.plan is None else self.plan.signature[index]
         subject = self.subject or f"{self.name}(): argument {index + 1}"
-        error = explain(subject, parameter, self.values[index], &self.arguments[index], refusal)
+        error = explain(subject, parameter, <object>self.values.items[index], &self.arguments[index], refusal)
         raise error from error.__cause__
 
     cdef int finish(self) except -1:
-        self.values = self.stream_object = self.plan = None
+        self.stream_object = self.plan = None
         return self.reader.reset()

@@ -62,9 +62,11 @@ cdef struct Driver:
     int (*cuDevicePrimaryCtxRetain)(Handle*, int) noexcept nogil
     int (*cuCtxGetCurrent)(Handle*) noexcept nogil
     int (*cuCtxGetDevice)(int*, Handle) noexcept nogil
+    int (*cuCtxGetId)(Handle, unsigned long long*) noexcept nogil
     int (*cuCtxPushCurrent)(Handle) noexcept nogil
     int (*cuCtxPopCurrent)(Handle*) noexcept nogil
     int (*cuPointerGetAttributes)(unsigned int, int*, void**, uintptr_t) noexcept nogil
+    int (*cuKernelGetFunction)(Handle*, Handle) noexcept nogil
     int (*cuLaunchKernelEx)(LaunchDescription*, Handle, void**, void**) noexcept nogil
     int (*cuStreamCreate)(Stream*, unsigned int) noexcept nogil
     int (*cuStreamDestroy)(Stream) noexcept nogil

@@ -5,7 +5,7 @@ from cpython.number cimport PyIndex_Check
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
 from libc.string cimport memset
 
-from cuda_mdspan._native.fields cimport find_field, read_field
+from cuda_mdspan._native.fields cimport find_field, read_field, small_int
 
 from cuda.core import LaunchConfig
 
@@ -13,20 +13,12 @@ from cuda_mdspan import _limits
 from cuda_mdspan._errors import ArgumentError, LaunchError
 from cuda_mdspan._refusals import type_name
 
-cdef extern from *:
-    """
-    /* The value of an int of one digit, with no call where Python allows that, or else -1. */
-    #if PY_VERSION_HEX >= 0x030C0000
-    #define small_int(value) (PyLong_CheckExact(value) && PyUnstable_Long_IsCompact((PyLongObject *)(value)) \\
-                              ? PyUnstable_Long_CompactValue((PyLongObject *)(value)) : -1)
-    #else
-    #define small_int(value) (-1)
-    #endif
-    """
-    int64_t small_int(object value) noexcept
-
 cdef enum:
     DEFAULT_BLOCK = 256
+    # A thread's share of a long grid-stride loop. Blocks that live longer drift apart and lose up to a
+    # twentieth of the bandwidth; shorter ones spend too much on getting started.
+    BYTES_PER_THREAD = 128
+    MOST_WAVES = 256
 
 cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
 cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
@@ -150,12 +142,19 @@ cdef int fit_block(Geometry* geometry, str name, int max_threads) except -1:
     return 0
 
 
-cdef int fit_grid(Geometry* geometry, str name, int64_t resident_blocks) except -1:
-    """Sizes the grid from the count. A grid-stride loop gets no more blocks than can run at once."""
+cdef int64_t whole_waves(const Geometry* geometry, int64_t resident_blocks, int64_t element_size) noexcept:
+    """The blocks for a grid-stride loop on a GPU: a multiple of those that can run at once."""
+    cdef int64_t each = max(BYTES_PER_THREAD // (element_size if element_size else 4), 1)
+    cdef int64_t waves = geometry.count // (resident_blocks * block_threads(geometry) * each)
+    return resident_blocks * min(max(waves, 1), MOST_WAVES)
+
+
+cdef int fit_grid(Geometry* geometry, str name, int64_t most_blocks) except -1:
+    """Sizes the grid from the count. A grid-stride loop gets no more than `most_blocks`."""
     cdef int64_t width = geometry.block[0] if geometry.sizing == FORALL else block_threads(geometry)
     geometry.grid[0] = geometry.count // width + (geometry.count % width != 0)
     if geometry.sizing == GRID_STRIDE:
-        geometry.grid[0] = min(geometry.grid[0], resident_blocks)
+        geometry.grid[0] = min(geometry.grid[0], most_blocks)
     elif geometry.grid[0] > INT32_MAX:
         raise _limits.too_many_blocks(name, geometry.count, width)
     return 0

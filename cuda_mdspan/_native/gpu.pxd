@@ -9,6 +9,9 @@ from cuda_mdspan._native.geometry cimport Geometry
 # A function on one device.
 cdef struct Loaded:
     Handle kernel
+    # The kernel within the context that it was last launched in.
+    Handle function
+    unsigned long long context_id
     int max_threads
     int64_t shared_allowed
     bint has_fixed_cluster

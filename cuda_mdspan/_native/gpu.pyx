@@ -12,7 +12,8 @@ from cuda_mdspan._native.driver cimport (
     Stream, cu, devices, enter_device, fail, leave_device, locate, relax_capture, require, restore_capture)
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
-    GIVEN, GRID_STRIDE, NO_POLICY, Geometry, block_threads, describe_geometry, fit_block, fit_grid, is_empty)
+    GIVEN, GRID_STRIDE, NO_POLICY, Geometry, block_threads, describe_geometry, fit_block, fit_grid, is_empty,
+    whole_waves)
 from cuda_mdspan._native.holds cimport any_holds, hold_for_capture, hold_until_done, release_finished
 from cuda_mdspan._native.ordering cimport (
     choose_device, make_producers_wait, own_capture, plan_order, wait_for_producers)
@@ -63,6 +64,28 @@ cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, v
     return cu.cuLaunchKernelEx(&launch, kernel, data, NULL)
 
 
+cdef Handle handle_for(Loaded* loaded, Stream stream) noexcept:
+    """The kernel's CUfunction where the stream's context is the current one, and else its CUkernel.
+
+    Given a CUkernel, the driver spends a tenth of the launch on finding that function.
+    """
+    cdef Handle context = 0, green = 0, current = 0, function = 0, kernel = loaded.kernel
+    cdef unsigned long long identity = 0
+    cdef int mode, status
+    if (cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxGetCurrent(&current) or green
+            or context != current or cu.cuCtxGetId(context, &identity)):
+        return kernel
+    if not loaded.function or identity != loaded.context_id:
+        with nogil:
+            mode = relax_capture()
+            status = cu.cuKernelGetFunction(&function, kernel)
+            restore_capture(mode)
+        if status != SUCCESS:
+            return kernel
+        loaded.function, loaded.context_id = function, identity
+    return loaded.function
+
+
 cdef inline bint needs_copy(const Array* array) noexcept:
     return array.memory == HOST and count_elements(array, array.rank) != 0
 
@@ -100,9 +123,9 @@ cdef list arrays_to_keep(Call call, bint every):
             if every or argument.array.stream == NO_STREAM:
                 if arrays is None:
                     arrays = list(call.reader.owners)
-                arrays.append(call.values[index])
+                arrays.append(<object>call.values.items[index])
                 if argument.category == TORCH:  # A tensor can be given another storage.
-                    arrays.append(call.values[index].untyped_storage())
+                    arrays.append((<object>call.values.items[index]).untyped_storage())
     return arrays
 
 
@@ -171,7 +194,7 @@ cdef class GpuFunction(Function):
     cdef int fit(self, Call call, int device) except -1:
         cdef Loaded* loaded = self.load_on(device)
         cdef Geometry* geometry = &call.geometry
-        cdef int64_t threads, resident = 0
+        cdef int64_t threads, resident, most = 0
         fit_block(geometry, self.name, loaded.max_threads)
         if geometry.shared > loaded.shared_allowed:
             loaded.shared_allowed = self.allow_shared(device, geometry.shared)
@@ -181,8 +204,9 @@ cdef class GpuFunction(Function):
                 resident = self.resident_blocks(device, threads, geometry.shared)
                 loaded.resident_threads, loaded.resident_shared = threads, geometry.shared
                 loaded.resident_blocks = resident
+            most = whole_waves(geometry, resident, self.plan.widest)
         if geometry.sizing != GIVEN:
-            fit_grid(geometry, self.name, resident)
+            fit_grid(geometry, self.name, most)
         if geometry.cluster[0] or geometry.cooperative or geometry.priority or loaded.has_fixed_cluster:
             if memcmp(geometry, &loaded.admitted, sizeof(Geometry)) != 0:
                 self.admit(device, describe_geometry(geometry))
@@ -209,7 +233,7 @@ cdef class GpuFunction(Function):
             leave_device(entered)
 
     cdef int submit(self, Call call, int device, bint usual) except -1:
-        cdef Handle kernel = self.loaded[device].kernel
+        cdef Handle kernel = handle_for(&self.loaded[device], call.stream)
         cdef int status
         with nogil:
             status = (wait_for_producers(call)

@@ -9,7 +9,7 @@ from libcpp.vector cimport vector
 
 from cuda_mdspan._native.array cimport HOST, NO_DEVICE, snapshot
 from cuda_mdspan._native.call cimport (
-    Argument, Call, Placeholder, borrow_call, explain, pack_argument, return_call)
+    Argument, Call, Placeholder, borrow_call, explain, from_tuple, pack_argument, return_call)
 from cuda_mdspan._native.categories cimport CUPY, EXCHANGE, TORCH, Producer, classify
 from cuda_mdspan._native.function cimport Function, Replay
 from cuda_mdspan._native.geometry cimport Geometry
@@ -85,8 +85,8 @@ cdef class Launch:
         cdef list values = [fresh if slot is changing else (<Slot>slot).value for slot in self.slots]
         cdef Function function = self.kernel._function
         call.geometry = self.geometry
-        call.start(self.kernel.name, tuple([(<Value>value).source for value in values]),
-                   None if function is None else function.plan)
+        sources = tuple([(<Value>value).source for value in values])
+        call.start(self.kernel.name, from_tuple(sources), None if function is None else function.plan)
         for index, value in enumerate(values):
             call.arguments[index] = (<Value>value).argument
         function = self.kernel.pack_call(call)
@@ -172,7 +172,8 @@ cdef class GraphBase(Recorder):
             if self.witnesses is None:
                 self.choose_witnesses()
             call.reader.wants_streams = True
-            call.start("Graph.launch", tuple([(<Slot>slot).value.source for slot in self.witnesses]), None)
+            sources = tuple([(<Slot>slot).value.source for slot in self.witnesses])
+            call.start("Graph.launch", from_tuple(sources), None)
             call.read()
             if self.launches:
                 self.replay.launch(call)

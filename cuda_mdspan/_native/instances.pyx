@@ -90,7 +90,7 @@ cdef class Instances:
         try:
             for index in range(call.count):
                 argument, traits = &call.arguments[index], <Traits*>call.key.data() + index
-                find_traits(argument, call.values[index], traits)
+                find_traits(argument, <object>call.values.items[index], traits)
                 if self.wants_shape(index):
                     call.key.append(<char*>argument.array.shape, traits.rank * sizeof(int64_t))
         except Refusal as refusal:
@@ -103,7 +103,7 @@ cdef class Instances:
             self.latest = <Function>self.functions[dereference(found).second]
             return self.latest
         cdef Function function = self.instantiate(tuple([
-            describe(&call.arguments[index], call.values[index], self.wants_shape(index))
+            describe(&call.arguments[index], <object>call.values.items[index], self.wants_shape(index))
             for index in range(call.count)]))
         self.functions.append(function)
         self.by_key[call.key] = len(self.functions) - 1

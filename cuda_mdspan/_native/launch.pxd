@@ -1,4 +1,4 @@
-from cuda_mdspan._native.call cimport Call
+from cuda_mdspan._native.call cimport Call, Values
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport Geometry
 from cuda_mdspan._native.instances cimport Instances
@@ -10,7 +10,7 @@ cdef class KernelBase:
     cdef Instances instances
 
     cdef Function pack_call(self, Call call)
-    cdef Function read_call(self, Call call, tuple args, bint launching)
+    cdef Function read_call(self, Call call, Values args, bint launching)
 
 
 cdef class Recorder:

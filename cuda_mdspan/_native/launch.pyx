@@ -2,9 +2,12 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.ref cimport PyObject
 
-from cuda_mdspan._native.call cimport Call, borrow_call, return_call
+from cuda_mdspan._native.call cimport Call, Values, borrow_call, from_tuple, return_call, to_tuple
 from cuda_mdspan._native.driver cimport NO_STREAM
+from cuda_mdspan._native.fastcall cimport (
+    PyObject_Vectorcall, PyVectorcall_NARGS, Vectorcall, allow_vectorcall, fast_function)
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
     FORALL, GRID_STRIDE, Geometry, Sizing, from_brackets, from_config, from_count)
@@ -30,10 +33,10 @@ cdef class Recorder:
 
 
 cdef inline int dispatch(
-    KernelBase kernel, object owner, const Geometry* geometry, object stream, bint ordered, tuple args
+    KernelBase kernel, object owner, const Geometry* geometry, object stream, bint ordered, Values args
 ) except -1:
     if stream is not None and isinstance(stream, Recorder):
-        return (<Recorder>stream).record(kernel, owner, geometry, args)
+        return (<Recorder>stream).record(kernel, owner, geometry, to_tuple(args))
     cdef Call call = borrow_call()
     try:
         call.stream, call.stream_object, call.ordered = read_stream(stream), stream, ordered
@@ -44,7 +47,14 @@ cdef inline int dispatch(
     return 0
 
 
-def launch(stream, config, kernel, *args, order_streams=True):
+cdef inline int launch_config(object stream, object config, object kernel, bint ordered, Values args) except -1:
+    cdef Geometry geometry
+    from_config(&geometry, config)
+    return dispatch(
+        <KernelBase>kernel if isinstance(kernel, KernelBase) else adopt(kernel), kernel, &geometry, stream, ordered, args)
+
+
+def launch_any(stream, config, kernel, *args, order_streams=True):
     """Check the arguments against the kernel's parameters, and launch it.
 
     Parameters
@@ -65,10 +75,19 @@ def launch(stream, config, kernel, *args, order_streams=True):
     ArgumentError, LaunchError
         If an argument or the configuration is refused. Nothing has been queued.
     """
-    cdef Geometry geometry
-    from_config(&geometry, config)
-    dispatch(<KernelBase>kernel if isinstance(kernel, KernelBase) else adopt(kernel), kernel, &geometry, stream,
-             order_streams, args)
+    launch_config(stream, config, kernel, order_streams, from_tuple(args))
+
+
+cdef object launch_by_position(PyObject* unused, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    if keywords != NULL or count < 3:
+        return PyObject_Vectorcall(launch_any, args, count, keywords)
+    launch_config(<object>args[0], <object>args[1], <object>args[2], True, Values(args + 3, count - 3))
+
+
+launch_any.__name__ = launch_any.__qualname__ = "launch"
+launch = fast_function(
+    "launch", f"launch(stream, config, kernel, *args, order_streams=True)\n--\n\n{launch_any.__doc__}".encode(),
+    <void*>launch_by_position, __name__)
 
 
 @cython.final
@@ -79,16 +98,30 @@ cdef class Launcher:
     cdef KernelBase kernel
     cdef Geometry geometry
     cdef object stream
+    cdef Vectorcall vectorcall
 
     def __call__(self, *args):
         if self.kernel is None:
             raise ArgumentError("A launcher comes from kernel[grid, block], forall or grid_stride.")
-        dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True, args)
+        dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True, from_tuple(args))
+
+
+cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
+    if keywords != NULL and <tuple>keywords:
+        raise ArgumentError(
+            f"{self.kernel.name}() takes its arguments by position, not as {(<tuple>keywords)[0]}=...\n"
+            "A stream and shared memory go in the brackets, or to forall or grid_stride.")
+    dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True,
+             Values(args, PyVectorcall_NARGS(flagged_count)))
+
+
+cdef Launcher sample = Launcher.__new__(Launcher)
+allow_vectorcall(sample, &sample.vectorcall)
 
 
 cdef inline Launcher new_launcher(KernelBase kernel, object stream):
     cdef Launcher launcher = Launcher.__new__(Launcher)
-    launcher.kernel, launcher.stream = kernel, stream
+    launcher.kernel, launcher.stream, launcher.vectorcall = kernel, stream, <Vectorcall>call_launcher
     return launcher
 
 
@@ -108,7 +141,7 @@ cdef class KernelBase:
         else:
             self._function = <Function?>code
 
-    cdef Function read_call(self, Call call, tuple args, bint launching):
+    cdef Function read_call(self, Call call, Values args, bint launching):
         """Reads and packs `args`, and returns the function that they are for."""
         call.reader.wants_streams = launching
         if not launching:
@@ -153,7 +186,7 @@ cdef class KernelBase:
         cdef Call call = borrow_call()
         cdef Function function
         try:
-            function = self.read_call(call, args, False)
+            function = self.read_call(call, from_tuple(args), False)
             return function, tuple([
                 PyBytes_FromStringAndSize(<char*>call.pointers[index], function.plan.parameters[index].size)
                 for index in range(call.count)])

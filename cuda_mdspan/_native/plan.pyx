@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport calloc, free
 
 from cuda_mdspan._native.array cimport to_element
-from cuda_mdspan._native.parameter cimport DYNAMIC, UNKNOWN, VALUE, Field, Parameter
+from cuda_mdspan._native.parameter cimport DYNAMIC, POINTER, UNKNOWN, VALUE, Field, Parameter
 
 
 cdef Field to_field(object field) except *:
@@ -43,6 +43,8 @@ cdef class Plan:
             fill(&self.parameters[index], source)
             self.parameters[index].offset = self.size
             self.size += (source.size + 15) // 16 * 16
+            if source.form == POINTER or self.parameters[index].rank:
+                self.widest = max(self.widest, self.parameters[index].element.size)
 
     def __dealloc__(self):
         free(self.parameters)

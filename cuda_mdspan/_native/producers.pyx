@@ -3,18 +3,19 @@
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from cuda_mdspan._native.array cimport (
     BYTE, DEVICE, HOST, MAX_RANK, NO_DEVICE, OPAQUE, UNLOCATED, Array, Element, byte_distance, bytes_below,
-    count_elements, read_dtype, set_element_strides, set_rank)
+    count_elements, read_dtype, set_c_strides, set_element_strides, set_rank)
 from cuda_mdspan._native.categories cimport (
     CORE_BUFFER, CORE_VIEW, CUPY, EXCHANGE, JAX, MASKED, NUMPY, OTHER, TORCH, Category, Producer, classify)
 from cuda_mdspan._native.cupy_reader cimport cupy_stream, read_cupy
 from cuda_mdspan._native.dlpack cimport (
     DL_CUDA, exporting_device, failed_export, read_borrowed, read_capsule, read_managed)
 from cuda_mdspan._native.driver cimport LEGACY_STREAM, NO_STREAM, Stream, side_stream
-from cuda_mdspan._native.fields cimport find_field, read_field
+from cuda_mdspan._native.fields cimport find_field, read_field, small_int
 from cuda_mdspan._native.interfaces cimport read_buffer, read_cuda_interface, read_host_interface, read_numpy
 
 from cuda.core.utils import StridedMemoryView
@@ -50,6 +51,15 @@ cdef bint holds_address(const Array* array, uintptr_t address) noexcept:
     if count_elements(array, array.rank) <= 0:
         return address == array.address
     return address - (array.address - bytes_below(array)) <= <uintptr_t>byte_distance(array, array.rank)
+
+
+cdef inline int read_integers(tuple numbers, int count, int64_t* out) except -1:
+    cdef int index
+    for index in range(count):
+        out[index] = small_int(<object>PyTuple_GET_ITEM(numbers, index))
+        if out[index] < 0:
+            out[index] = numbers[index]
+    return 0
 
 
 cdef object attribute(object value, str name):
@@ -134,7 +144,7 @@ cdef class Reader:
 
     cdef int read_core_view(self, object view, Array* array) except -1:
         cdef int64_t element_strides[MAX_RANK]
-        cdef int axis, outcome = NO_ARRAY
+        cdef int outcome = NO_ARRAY
         # The view itself knows of no stream, and has lost the read-only state of some producers.
         exporter = read_field(VIEW_EXPORTER, view)
         if exporter is not None:
@@ -145,7 +155,7 @@ cdef class Reader:
             if outcome == NO_ARRAY:
                 array.memory = UNLOCATED if view.is_device_accessible else HOST
                 array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
-            shape, strides = <tuple?>read_field(VIEW_SHAPE, view), read_field(VIEW_STRIDES, view)
+            shape, strides = read_field(VIEW_SHAPE, view), read_field(VIEW_STRIDES, view)
             dtype = read_field(VIEW_DTYPE, view)
         except Exception as error:
             raise failed_export(error) from error
@@ -153,11 +163,12 @@ cdef class Reader:
             raise Refusal("malformed", "view", "its dtype", None)
         read_dtype(dtype, &array.element)
         set_rank(array, len(shape))
-        for axis in range(array.rank):
-            array.shape[axis] = shape[axis]
-            if strides is not None:
-                element_strides[axis] = (<tuple?>strides)[axis]
-        set_element_strides(array, <int64_t*>NULL if strides is None else &element_strides[0])
+        read_integers(shape, array.rank, array.shape)
+        if strides is None:
+            set_c_strides(array)
+        else:
+            read_integers(strides, array.rank, element_strides)
+            set_element_strides(array, element_strides)
         array.address = read_field(VIEW_ADDRESS, view)
         array.readonly = array.readonly or read_field(VIEW_READONLY, view)
         return READ

@@ -23,14 +23,19 @@ cdef type BUILDER = GraphBuilder
 cdef dict HANDLE_ATTRIBUTES = {"cupy": "ptr", "torch": "cuda_stream"}
 cdef object last_type = None
 cdef object last_attribute = None
+cdef object last_field = None
 
 
 cdef object handle_of(object stream):
-    global last_type, last_attribute
+    global last_type, last_attribute, last_field
     cls = type(stream)
     if cls is not last_type:
         library = (cls.__module__ or "").partition(".")[0] if cls.__name__.endswith("Stream") else None
-        last_type, last_attribute = cls, HANDLE_ATTRIBUTES.get(library)
+        attribute = HANDLE_ATTRIBUTES.get(library)
+        field = find_field(cls, attribute) if attribute and hasattr(cls, attribute) else None
+        last_type, last_attribute, last_field = cls, attribute, field
+    if last_field is not None:
+        return read_field(last_field, stream)
     if last_attribute is not None and (handle := getattr(stream, last_attribute, None)) is not None:
         return handle
     if isinstance(stream, numbers.Integral):

@@ -1,7 +1,7 @@
 """Reads the value for a `__device__` or `__constant__` variable with the readers of a launch."""
 
 from cuda_mdspan._native.array cimport HOST, snapshot
-from cuda_mdspan._native.call cimport Call
+from cuda_mdspan._native.call cimport Call, from_tuple
 from cuda_mdspan._native.driver cimport NO_STREAM
 from cuda_mdspan._native.plan cimport Plan
 from cuda_mdspan._native.producers cimport READ
@@ -14,7 +14,8 @@ def pack_variable(str subject, parameter, value):
     cdef Plan plan = Plan(Signature([parameter]))
     cdef Call call = Call.__new__(Call)
     call.stream, call.ordered, call.subject = NO_STREAM, True, subject
-    call.start(subject, (value,), plan)
+    values = (value,)
+    call.start(subject, from_tuple(values), plan)
     call.read()
     call.pack(plan)
     data = call.data.data()[:parameter.size]
