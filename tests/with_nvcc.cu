@@ -13,7 +13,7 @@ static_assert(
 __global__ void twice(view<const float, 2> x, view<float, 2> y, view<float, 0> total) {
   transform(y, [](float v) { return 2 * v; }, x);
   transform_reduce(total, [](float a, float b) { return a + b; }, 0, [](float v) { return v; }, x);
-  for_each_index(y.extents(), [&](auto i, auto j) { subview(y, i, cuda::std::full_extent)(j) += 1; });
+  for_each_index(y.extents(), [&](long i, long j) { subview(y, i, cuda::std::full_extent)(j) += 1; });
 }
 
 // A host program makes its views itself.

@@ -2,6 +2,7 @@
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
 from libc.string cimport memset
 
@@ -61,12 +62,24 @@ cdef int64_t any_natural(object value) except -2:
     return INT64_MAX if overflow > 0 else max(number, -1)
 
 
-cdef int read_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
+cdef inline int read_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
+    cdef int axis
+    if type(value) is not tuple or PyTuple_GET_SIZE(value) != 3:
+        return read_any_dims(what, value, least, limits, out)
+    # A LaunchConfig has this form.
+    for axis in range(3):
+        out[axis] = small_int(<object>PyTuple_GET_ITEM(value, axis))
+        if not least <= out[axis] <= limits[axis]:
+            return read_any_dims(what, value, least, limits, out)
+    return 0
+
+
+cdef int read_any_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
     cdef tuple dims
     cdef int axis
     out[0] = out[1] = out[2] = 1
     if isinstance(value, (tuple, list)):
-        dims = <tuple>value if type(value) is tuple else tuple(value)
+        dims = tuple(value)
         if not 1 <= len(dims) <= 3:
             raise _limits.bad_dims(what, value)
         for axis in range(len(dims)):

@@ -25,13 +25,23 @@ struct crew {
 };
 
 template <class Array>
-CUDA_MDSPAN_INLINE typename Array::element_type* first_element(const Array& x) {
-  static_assert(cuda::std::is_same_v<typename Array::reference, typename Array::element_type&>,
+using element_of = typename Array::element_type;
+
+template <class Array>
+CUDA_MDSPAN_INLINE element_of<Array>* first_element(const Array& x) {
+  static_assert(cuda::std::is_same_v<typename Array::reference, element_of<Array>&>,
                 "the array's accessor must give plain references");
   return &x.accessor().access(x.data_handle(), origin_of(x));
 }
 
-// The shape and strides of `Count` arrays, the last axis first. Rank 0 counts as one axis of length 1.
+// Rank 0 counts as one axis of length 1.
+template <class Array>
+inline constexpr int axes_in = Array::rank() > 0 ? Array::rank() : 1;
+
+template <class Lead, class... Others>
+using axes_of = axes<axes_in<Lead>, 1 + sizeof...(Others)>;
+
+// The shape and strides of `Count` arrays, the last axis first.
 template <int Rank, int Count>
 struct wide_axes {
   long long extents[Rank]{1}, strides[Count][Rank]{};
@@ -101,9 +111,9 @@ CUDA_MDSPAN_INLINE void visit_own_box(wide_axes<Rank, Count> box, crew team, cud
   if (axis < 0) {
     return small(axes<Rank, Count>(box.extents, box.strides), team, base...);
   }
-  odometer<count_t, Rank>(box.extents).visit(thread_in_block(), threads_in_block(), [&](const auto& at) {
-    single(base[box.offset(K, at.digits)]...);
-  });
+  odometer<count_t, Rank>(box.extents)
+      .visit(thread_in_block(), threads_in_block(),
+             [&](position<count_t, Rank> at) { single(base[box.offset(K, at.digits)]...); });
 }
 
 // Shares arrays that are not empty out over the crew. Each block calls small(axes, crew, address...) for its
@@ -112,7 +122,7 @@ template <class Small, class Single, class Lead, class... Others>
 CUDA_MDSPAN_INLINE void visit_boxes(const crew& team, Small small, Single single, const Lead& lead,
                                     const Others&... others) {
   static_assert(((Others::rank() == Lead::rank()) && ...), "all arrays must have the same rank");
-  const wide_axes<(Lead::rank() > 0 ? Lead::rank() : 1), 1 + sizeof...(Others)> whole(lead, others...);
+  const wide_axes<axes_in<Lead>, 1 + sizeof...(Others)> whole(lead, others...);
   visit_own_box(whole, team, cuda::std::index_sequence_for<Lead, Others...>{}, small, single,
                 first_element(lead), first_element(others)...);
 }

@@ -20,13 +20,18 @@ CUDA_MDSPAN_INLINE count_t thread_in_grid() {
 }
 CUDA_MDSPAN_INLINE count_t threads_in_grid() { return blocks_in_grid() * threads_in_block(); }
 
-// Keeps a position as one digit for each axis, the fastest first. A step is split into digits once, so
+// One digit for each axis, the fastest first. Lambdas in these headers spell out such types, because
+// NVRTC 13.0 takes a generic lambda for host code.
+template <class Digit, int Rank>
+struct position {
+  Digit digits[Rank];
+};
+
+// Steps through positions. A step is split into digits once, so
 // that moving on takes additions and no division. Digit is unsigned, and has room for twice the count.
 template <class Digit, int Rank>
 struct odometer {
-  struct reading {
-    Digit digits[Rank];
-  };
+  using reading = position<Digit, Rank>;
   Digit extents[Rank], count;
 
   template <class Extent>
@@ -37,8 +42,8 @@ struct odometer {
     }
   }
 
-  CUDA_MDSPAN_INLINE reading read(count_t position) const {
-    Digit rest = position < count ? position : count;
+  CUDA_MDSPAN_INLINE reading read(count_t number) const {
+    Digit rest = number < count ? number : count;
     reading at;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
@@ -77,7 +82,7 @@ CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, F& f, cuda::std::i
   using index = typename Extents::index_type;
   constexpr int rank = sizeof...(Axes);
   const index sizes[]{extents.extent(rank - 1 - Axes)...};
-  odometer<Digit, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](const auto& at) {
+  odometer<Digit, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](position<Digit, rank> at) {
     f(static_cast<index>(at.digits[rank - 1 - Axes])...);
   });
 }

@@ -41,7 +41,7 @@ CUDA_MDSPAN_INLINE bool choose_tile_axis(axes<Rank, Count>& order) {
 }
 
 // Shares a rectangle out over the block, with neighbouring threads on neighbouring lines. Calls
-// visit(line, first, size) for runs along a line, with the size as a constant: `Size`, or 1 at the edge.
+// visit(line, first, size) for runs along a line, of `Size` places, or of 1 at the edge.
 template <unsigned Side, int Size, class Visit>
 CUDA_MDSPAN_INLINE void visit_lines(unsigned lines, unsigned length, Visit visit) {
   const unsigned thread = thread_in_block(), threads = threads_in_block();
@@ -54,11 +54,11 @@ CUDA_MDSPAN_INLINE void visit_lines(unsigned lines, unsigned length, Visit visit
     unsigned first = thread / Side * Size;
 #pragma unroll 1
     for (; first + Size <= length; first += groups * Size) {
-      visit(line, first, cuda::std::integral_constant<int, Size>{});
+      visit(line, first, Size);
     }
 #pragma unroll 1
     for (; first < length; ++first) {
-      visit(line, first, cuda::std::integral_constant<int, 1>{});
+      visit(line, first, 1);
     }
   }
 }
@@ -75,7 +75,7 @@ CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const cr
   for (int r = 0; r < Rank; ++r) {
     tiles[r] = static_cast<unsigned>(order.extents[r] - 1) / (r == 0 ? wide : r == 1 ? high : 1) + 1;
   }
-  odometer<unsigned, Rank>(tiles).visit(team.block, team.blocks, [&](auto corner) {
+  odometer<unsigned, Rank>(tiles).visit(team.block, team.blocks, [&](position<unsigned, Rank> corner) {
     const unsigned right = order.extents[0] - (corner.digits[0] *= wide);
     const unsigned below = order.extents[1] - (corner.digits[1] *= high);
     const unsigned width = right < wide ? right : wide, height = below < high ? below : high;
@@ -86,9 +86,8 @@ CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const cr
       return order.offset(k, at.digits);
     };
 
-    visit_lines<high, size>(height, width, [&](unsigned y, unsigned x, auto run) {
-      constexpr int length = decltype(run)::value;
-      cuda::std::remove_cv_t<T> values[length];
+    visit_lines<high, size>(height, width, [&](unsigned y, unsigned x, int length) {
+      cuda::std::remove_cv_t<T> values[size];
 #pragma unroll
       for (int b = 0; b < length; ++b) {
         values[b] = f(in[place(K + 1, x, y) + b * order.strides[K + 1][0]]...);
@@ -99,9 +98,9 @@ CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const cr
       }
     });
     __syncthreads();
-    visit_lines<wide, size>(width, height, [&](unsigned x, unsigned y, auto run) {
+    visit_lines<wide, size>(width, height, [&](unsigned x, unsigned y, int length) {
 #pragma unroll
-      for (int b = 0; b < decltype(run)::value; ++b) {
+      for (int b = 0; b < length; ++b) {
         out[place(0, x, y) + b * order.strides[0][1]] = results.at[x][y + b];
       }
     });

@@ -56,18 +56,19 @@ CUDA_MDSPAN_INLINE void visit_rows(const axes<Rank, Count>& order, const crew& t
   for (int r = 0; r < Rank; ++r) {
     sizes[r] = r == 0 ? (length + line + piece - 2) / piece : order.extents[r];
   }
-  odometer<unsigned, Rank>(sizes).visit(team.thread() / warp, team.threads() / warp, [&](auto at) {
-    const unsigned place = at.digits[0] * piece + thread_in_block() % warp;
-    at.digits[0] = 0;
-    // Before the row's start this wraps, and so is past its end.
-    at.digits[0] = place - (skew + order.offset(0, at.digits)) % line;
-    batch<Count, Size> found;
+  odometer<unsigned, Rank>(sizes).visit(
+      team.thread() / warp, team.threads() / warp, [&](position<unsigned, Rank> at) {
+        const unsigned place = at.digits[0] * piece + thread_in_block() % warp;
+        at.digits[0] = 0;
+        // Before the row's start this wraps, and so is past its end.
+        at.digits[0] = place - (skew + order.offset(0, at.digits)) % line;
+        batch<Count, Size> found;
 #pragma unroll
-    for (int b = 0; b < Size; ++b, at.digits[0] += warp) {
-      found.add(b, order, at.digits, at.digits[0] < length);
-    }
-    visit(found);
-  });
+        for (int b = 0; b < Size; ++b, at.digits[0] += warp) {
+          found.add(b, order, at.digits, at.digits[0] < length);
+        }
+        visit(found);
+      });
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
@@ -88,7 +89,7 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const crew& team,
   }
   constexpr int size = batch_size<In...>;
   const auto apply = [&](const batch<Count, size>& next) {
-    next.each([&](int b, const auto&... value) { out[next.offsets[0][b]] = f(value...); },
+    next.each([&](int b, const In&... value) { out[next.offsets[0][b]] = f(value...); },
               next.load(in, K + 1)...);
   };
   const bool has_long_rows = order.extents[0] >= int{warp} * size && threads_in_block() % warp == 0;
@@ -103,15 +104,16 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const crew& team,
 /// input is either `out` itself or apart from it.
 template <class Out, class F, class... In>
 CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
-  static_assert(!cuda::std::is_const_v<typename Out::element_type>,
-                "the output's elements must not be const");
+  using T = typename Out::element_type;
+  static_assert(!cuda::std::is_const_v<T>, "the output's elements must not be const");
   detail::require_same_extents(out, in...);
   const detail::count_t count = detail::count_indices(out.extents());
   if (const detail::crew team(count, 8); count && team.has_this_block()) {
-    const auto small = [&](const auto& order, const detail::crew& sharers, auto*... base) {
-      detail::transform_box(order, sharers, cuda::std::index_sequence_for<In...>{}, f, base...);
+    const auto small = [&](detail::axes_of<Out, In...> order, const detail::crew& sharers, T* to,
+                           detail::element_of<In>*... from) {
+      detail::transform_box(order, sharers, cuda::std::index_sequence_for<In...>{}, f, to, from...);
     };
-    const auto single = [&](auto& result, const auto&... value) { result = f(value...); };
+    const auto single = [&](T& result, const detail::element_of<In>&... value) { result = f(value...); };
     detail::visit_boxes(team, small, single, out, in...);
   }
 }

@@ -52,7 +52,7 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const crew& team, cu
   }
   constexpr int size = batch_size<In...>;
   visit_batches<size>(order, team, [&](const batch<Count, size>& next) {
-    next.each([&](int, const auto&... value) { total = op(total, static_cast<T>(f(value...))); },
+    next.each([&](int, const In&... value) { total = op(total, static_cast<T>(f(value...))); },
               next.load(in, K)...);
   });
 }
@@ -129,10 +129,14 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
     return;
   }
   T total = identity;
-  const auto small = [&](const auto& order, const detail::crew& sharers, auto*... base) {
-    detail::reduce_box(order, sharers, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, base...);
+  const auto small = [&](detail::axes_of<Lead, In...> order, const detail::crew& sharers,
+                         detail::element_of<Lead>* first, detail::element_of<In>*... rest) {
+    detail::reduce_box(order, sharers, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, first,
+                       rest...);
   };
-  const auto single = [&](const auto&... value) { total = op(total, static_cast<T>(f(value...))); };
+  const auto single = [&](const detail::element_of<Lead>& first, const detail::element_of<In>&... rest) {
+    total = op(total, static_cast<T>(f(first, rest...)));
+  };
   detail::visit_boxes(team, small, single, lead, in...);
   total = detail::reduce_block(total, op);
   if (detail::thread_in_block() == 0) {

@@ -85,7 +85,7 @@ CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const crew
   const bool has_whole_warps = threads_in_block() % warp == 0;
   const unsigned lane = has_whole_warps ? thread_in_block() % warp : 0;
   const auto step = meter.read(has_whole_warps ? warp : 1);
-  meter.visit((team.thread() - lane) * Size + lane, team.threads() * Size, [&](auto at) {
+  meter.visit((team.thread() - lane) * Size + lane, team.threads() * Size, [&](position<unsigned, Rank> at) {
     batch<Count, Size> found;
 #pragma unroll
     for (int b = 0; b < Size; ++b, meter.advance(at, step)) {
