@@ -9,6 +9,7 @@ from kernels import kernel
 from support import to_numpy
 
 import cuda_mdspan as cm
+from cuda_mdspan._native import config as config_reader
 
 
 @pytest.fixture
@@ -90,6 +91,10 @@ def test_a_launcher_can_be_kept(target, xp):
     for value in (1, 2, 3):
         launcher(y, value)
     assert to_numpy(y).tolist() == [6] * 4
+
+
+def test_a_config_is_read_from_its_struct():
+    assert config_reader.uses_private_layout(), "every launch takes the slow way"
 
 
 def test_a_changed_config_is_read_again(target, xp):

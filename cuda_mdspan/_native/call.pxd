@@ -46,6 +46,7 @@ cdef class Call:
     # Room for the layers above, kept here so that a launch allocates nothing.
     cdef string key
     cdef vector[Stream] other_streams
+    cdef Handle function
     cdef Handle event
     cdef int event_device
     cdef int capture  # The `Capture` of the stream, or -1 until that has been asked.

@@ -7,6 +7,7 @@ ctypedef Handle Stream
 cdef enum:
     SUCCESS = 0
     OUT_OF_MEMORY = 2
+    INVALID_CONTEXT = 201
     INVALID_HANDLE = 400
     NOT_READY = 600
     CAPTURE_IMPLICIT = 906

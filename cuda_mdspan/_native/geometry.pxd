@@ -22,8 +22,8 @@ cdef struct Geometry:
     int policy
     int priority
 
-cdef int from_config(Geometry* geometry, object config) except -1
 cdef int from_brackets(Geometry* geometry, object grid, object block, object shared) except -1
+cdef int add_clusters(Geometry* geometry, object cluster) except -1
 cdef int from_count(Geometry* geometry, Sizing sizing, object count, object block, object shared) except -1
 cdef int fit_block(Geometry* geometry, str name, int max_threads) except -1
 cdef int64_t whole_waves(const Geometry* geometry, int64_t resident_blocks, int64_t element_size) noexcept

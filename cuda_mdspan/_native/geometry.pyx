@@ -1,4 +1,4 @@
-"""A launch's grid, block and attributes, from a LaunchConfig, from brackets or from a count."""
+"""A launch's grid, block and attributes, from brackets or from a count."""
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check
@@ -6,13 +6,9 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
 from libc.string cimport memset
 
-from cuda_mdspan._native.fields cimport find_field, read_field, small_int
-
-from cuda.core import LaunchConfig
+from cuda_mdspan._native.fields cimport small_int
 
 from cuda_mdspan import _limits
-from cuda_mdspan._errors import ArgumentError, LaunchError
-from cuda_mdspan._refusals import type_name
 
 cdef enum:
     DEFAULT_BLOCK = 256
@@ -23,23 +19,6 @@ cdef enum:
 
 cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
 cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
-
-cdef type CONFIG = LaunchConfig
-cdef object GRID = find_field(LaunchConfig, "grid"), BLOCK = find_field(LaunchConfig, "block")
-cdef object CLUSTER = find_field(LaunchConfig, "cluster"), SHARED = find_field(LaunchConfig, "shmem_size")
-cdef object COOPERATIVE = find_field(LaunchConfig, "is_cooperative")
-cdef object PROGRAMMATIC = find_field(LaunchConfig, "programmatic_stream_serialization")
-cdef object PRIORITY = find_field(LaunchConfig, "priority")
-cdef object POLICY = find_field(LaunchConfig, "cluster_scheduling_policy_preference")
-cdef bint HAS_POLICY = hasattr(LaunchConfig, "cluster_scheduling_policy_preference")
-cdef bint HAS_PRIORITY = hasattr(LaunchConfig, "priority")
-cdef tuple POLICIES = ("DEFAULT", "SPREAD", "LOAD_BALANCING")
-# A later cuda.core may add fields. To ignore one that has been set would be silently wrong.
-cdef tuple UNKNOWN_FIELDS = tuple(
-    name for name, field in vars(LaunchConfig).items()
-    if not name.startswith("_") and not callable(field) and name not in (
-        "grid", "cluster", "block", "shmem_size", "is_cooperative", "programmatic_stream_serialization",
-        "cluster_scheduling_policy_preference", "priority"))
 
 
 cdef inline int64_t natural(object value) except -2:
@@ -108,31 +87,14 @@ cdef int from_brackets(Geometry* geometry, object grid, object block, object sha
     return read_dims("block", block, 1, MAX_BLOCK, geometry.block)
 
 
-cdef int from_config(Geometry* geometry, object config) except -1:
-    """Reads every field afresh, since a LaunchConfig is mutable."""
+cdef int add_clusters(Geometry* geometry, object cluster) except -1:
+    """Makes the grid, which has counted clusters, count blocks."""
     cdef int axis
-    if type(config) is not CONFIG and not isinstance(config, CONFIG):
-        raise ArgumentError(
-            f"launch(stream, config, kernel, *args) needs a cuda.core.LaunchConfig, not {type_name(config)}.")
-    from_brackets(geometry, read_field(GRID, config), read_field(BLOCK, config), read_field(SHARED, config))
-    cluster = read_field(CLUSTER, config)
-    if cluster is not None:
-        read_dims("cluster", cluster, 1, MAX_BLOCK, geometry.cluster)
-        for axis in range(3):
-            geometry.grid[axis] *= geometry.cluster[axis]
-            if geometry.grid[axis] > MAX_GRID[axis]:
-                raise _limits.too_long("grid", axis, geometry.grid[axis], MAX_GRID[axis])
-    geometry.cooperative = bool(read_field(COOPERATIVE, config))
-    geometry.programmatic = bool(read_field(PROGRAMMATIC, config))
-    if HAS_PRIORITY:
-        geometry.priority = read_field(PRIORITY, config)
-    if HAS_POLICY and (policy := read_field(POLICY, config)) is not None:
-        if policy not in POLICIES:
-            raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
-        geometry.policy = POLICIES.index(policy)
-    for field in UNKNOWN_FIELDS:
-        if getattr(config, field) != getattr(LaunchConfig(grid=1, block=1), field):
-            raise LaunchError(f"This version of cuda-mdspan cannot honour LaunchConfig.{field}.")
+    read_dims("cluster", cluster, 1, MAX_BLOCK, geometry.cluster)
+    for axis in range(3):
+        geometry.grid[axis] *= geometry.cluster[axis]
+        if geometry.grid[axis] > MAX_GRID[axis]:
+            raise _limits.too_long("grid", axis, geometry.grid[axis], MAX_GRID[axis])
     return 0
 
 

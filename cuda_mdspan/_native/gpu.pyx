@@ -8,8 +8,9 @@ from cuda_mdspan._native.array cimport DEVICE, HOST, NO_DEVICE, UNLOCATED, Array
 from cuda_mdspan._native.call cimport Argument, Call
 from cuda_mdspan._native.categories cimport TORCH
 from cuda_mdspan._native.driver cimport (
-    NO_STREAM, PINNED_MEMORY, SUCCESS, UNKNOWN_MEMORY, Handle, LaunchAttribute, LaunchDescription, Pointer,
-    Stream, cu, devices, enter_device, fail, leave_device, locate, relax_capture, require, restore_capture)
+    INVALID_CONTEXT, INVALID_HANDLE, NO_STREAM, PINNED_MEMORY, SUCCESS, UNKNOWN_MEMORY, Handle, LaunchAttribute,
+    LaunchDescription, Pointer, Stream, check, cu, devices, enter_device, fail, leave_device, locate,
+    relax_capture, require, restore_capture)
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
     GIVEN, GRID_STRIDE, NO_POLICY, Geometry, block_threads, describe_geometry, fit_block, fit_grid, is_empty,
@@ -64,26 +65,34 @@ cdef int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, v
     return cu.cuLaunchKernelEx(&launch, kernel, data, NULL)
 
 
-cdef Handle handle_for(Loaded* loaded, Stream stream) noexcept:
-    """The kernel's CUfunction where the stream's context is the current one, and else its CUkernel.
+cdef inline bint is_current(const Loaded* loaded) noexcept:
+    """Whether `loaded.function` belongs to the current context. No two contexts ever have the same id."""
+    cdef unsigned long long identity = 0
+    return loaded.function and cu.cuCtxGetId(0, &identity) == SUCCESS and identity == loaded.context_id
 
-    Given a CUkernel, the driver spends a tenth of the launch on finding that function.
-    """
-    cdef Handle context = 0, green = 0, current = 0, function = 0, kernel = loaded.kernel
+
+cdef Handle find_function(Loaded* loaded) except 0:
+    """The CUfunction in the current context. Given a CUkernel, the driver spends a tenth of a launch on it."""
+    cdef Handle function = 0, kernel = loaded.kernel
     cdef unsigned long long identity = 0
     cdef int mode, status
-    if (cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxGetCurrent(&current) or green
-            or context != current or cu.cuCtxGetId(context, &identity)):
-        return kernel
-    if not loaded.function or identity != loaded.context_id:
-        with nogil:
-            mode = relax_capture()
-            status = cu.cuKernelGetFunction(&function, kernel)
-            restore_capture(mode)
-        if status != SUCCESS:
-            return kernel
-        loaded.function, loaded.context_id = function, identity
-    return loaded.function
+    if is_current(loaded):
+        return loaded.function
+    with nogil:
+        mode = relax_capture()
+        status = cu.cuCtxGetId(0, &identity) or cu.cuKernelGetFunction(&function, kernel)
+        restore_capture(mode)
+    check(status, "Loading a kernel")
+    loaded.function, loaded.context_id = function, identity
+    return function
+
+
+cdef inline int launch_call(Call call, Handle kernel) noexcept nogil:
+    cdef int status = launch_kernel(call.function, &call.geometry, call.stream, call.pointers.data())
+    # The driver refuses a CUfunction on another context's stream. A CUkernel serves there too.
+    if status == INVALID_HANDLE or status == INVALID_CONTEXT:
+        status = launch_kernel(kernel, &call.geometry, call.stream, call.pointers.data())
+    return status
 
 
 cdef inline bint needs_copy(const Array* array) noexcept:
@@ -220,9 +229,12 @@ cdef class GpuFunction(Function):
         cdef bint usual = device != NO_DEVICE
         device = choose_device(call, device if usual else self.check_arrays(call, False))
         cdef bint stages = not usual and first_to_copy(call) >= 0
-        cdef bint entered = enter_device(device)
+        cdef bint is_ready = <size_t>device < self.loaded.size() and is_current(&self.loaded[device])
+        cdef Handle function = self.loaded[device].function if is_ready else 0
+        cdef bint entered = not is_ready and enter_device(device)
         try:
             self.fit(call, device)
+            call.function = function or find_function(&self.loaded[device])
             if is_empty(&call.geometry):
                 return 0
             plan_order(call, device)
@@ -233,12 +245,10 @@ cdef class GpuFunction(Function):
             leave_device(entered)
 
     cdef int submit(self, Call call, int device, bint usual) except -1:
-        cdef Handle kernel = handle_for(&self.loaded[device], call.stream)
+        cdef Handle kernel = self.loaded[device].kernel
         cdef int status
         with nogil:
-            status = (wait_for_producers(call)
-                      or launch_kernel(kernel, &call.geometry, call.stream, call.pointers.data())
-                      or make_producers_wait(call))
+            status = wait_for_producers(call) or launch_call(call, kernel) or make_producers_wait(call)
         if status != SUCCESS:
             fail(status, f"{self.name}(): the launch")
         return keep_alive(call, usual)

@@ -5,12 +5,13 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.ref cimport PyObject
 
 from cuda_mdspan._native.call cimport Call, Values, borrow_call, from_tuple, return_call, to_tuple
+from cuda_mdspan._native.config cimport from_config
 from cuda_mdspan._native.driver cimport NO_STREAM
 from cuda_mdspan._native.fastcall cimport (
     PyObject_Vectorcall, PyVectorcall_NARGS, Vectorcall, allow_vectorcall, fast_function)
 from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.geometry cimport (
-    FORALL, GRID_STRIDE, Geometry, Sizing, from_brackets, from_config, from_count)
+    FORALL, GRID_STRIDE, Geometry, Sizing, from_brackets, from_count)
 from cuda_mdspan._native.instances cimport Instances
 from cuda_mdspan._native.streams cimport read_stream
 

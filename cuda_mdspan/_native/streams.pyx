@@ -23,20 +23,25 @@ cdef type BUILDER = GraphBuilder
 cdef dict HANDLE_ATTRIBUTES = {"cupy": "ptr", "torch": "cuda_stream"}
 cdef object last_type = None
 cdef object last_attribute = None
-cdef object last_field = None
+# Their streams never change and cannot be closed, so the last one is kept with its handle.
+cdef object last_stream = None
+cdef Stream last_handle = 0
+
+
+cdef object handle_attribute(object cls):
+    global last_type, last_attribute
+    if cls is not last_type:
+        library = (cls.__module__ or "").partition(".")[0] if cls.__name__.endswith("Stream") else None
+        last_type, last_attribute = cls, HANDLE_ATTRIBUTES.get(library)
+    return last_attribute
 
 
 cdef object handle_of(object stream):
-    global last_type, last_attribute, last_field
-    cls = type(stream)
-    if cls is not last_type:
-        library = (cls.__module__ or "").partition(".")[0] if cls.__name__.endswith("Stream") else None
-        attribute = HANDLE_ATTRIBUTES.get(library)
-        field = find_field(cls, attribute) if attribute and hasattr(cls, attribute) else None
-        last_type, last_attribute, last_field = cls, attribute, field
-    if last_field is not None:
-        return read_field(last_field, stream)
-    if last_attribute is not None and (handle := getattr(stream, last_attribute, None)) is not None:
+    global last_stream, last_handle
+    attribute = handle_attribute(type(stream))
+    if attribute is not None and (handle := getattr(stream, attribute, None)) is not None:
+        last_handle = handle or LEGACY_STREAM
+        last_stream = stream
         return handle
     if isinstance(stream, numbers.Integral):
         if stream == 0:
@@ -57,10 +62,12 @@ cdef object handle_of(object stream):
 
 
 cdef Stream read_stream(object stream) except? 0:
-    """The handle, which is asked for at every launch because a stream can be closed."""
+    """The handle. One of cuda.core is asked at every launch, because it can be closed."""
     cdef Stream handle
     if stream is None:
         return NO_STREAM
+    if stream is last_stream:
+        return last_handle
     if type(stream) is CORE_STREAM:
         if read_field(IS_CLOSED, stream):
             raise LaunchError("The stream has been closed.")
@@ -73,7 +80,8 @@ cdef Stream read_stream(object stream) except? 0:
 
 
 cdef bint is_core_stream(object stream) except -1:
-    return PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER)
+    return stream is not last_stream and (
+        PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER))
 
 
 cdef int stream_device(Stream stream) except -2:

@@ -60,7 +60,7 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const crew& team, cu
 // Every block ends with atomics on one address, so only a few thousand take part. They are spread over
 // the grid, so that the idle ones come and go while others work.
 CUDA_MDSPAN_INLINE crew reduction_crew(count_t count) {
-  crew team(count, 32);
+  crew team(count, 64);
   const int thinning = bit_width((team.blocks - 1) >> 12);
   const bool is_chosen = (team.block >> thinning << thinning) == team.block;
   team.blocks = ((team.blocks - 1) >> thinning) + 1;
@@ -97,14 +97,20 @@ CUDA_MDSPAN_INLINE To copy_bits(const From& from) {
 }
 
 // Folds `value` into `*target`. In a compare-and-swap loop only one block at a time would get through.
-// Here a block that finds the place taken carries off what is there, so that many merges run at once.
+// Here a block either puts its value in, if the place is vacant, or carries off what is there, so that many
+// merges run at once. It tosses a coin for which, since blocks that act in step would get nowhere.
 template <class T, class Op>
-CUDA_MDSPAN_INLINE void deposit(T* target, T value, T identity, Op& op) {
+CUDA_MDSPAN_INLINE void deposit(T* target, T value, T identity, Op& op, unsigned coin) {
   using word = cuda::std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
   word* place = reinterpret_cast<word*>(target);
   const word vacant = copy_bits<word>(identity);
-  while (copy_bits<word>(value) != vacant && atomicCAS(place, vacant, copy_bits<word>(value)) != vacant) {
-    value = op(copy_bits<T>(atomicExch(place, vacant)), value);
+  while (copy_bits<word>(value) != vacant) {
+    coin = coin * 2654435761u + 2654435761u; // A generator of full period, so both sides come up.
+    if (coin >> 31) {
+      value = op(copy_bits<T>(atomicExch(place, vacant)), value);
+    } else if (atomicCAS(place, vacant, copy_bits<word>(value)) == vacant) {
+      return;
+    }
   }
 }
 
@@ -140,7 +146,7 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   detail::visit_boxes(team, small, single, lead, in...);
   total = detail::reduce_block(total, op);
   if (detail::thread_in_block() == 0) {
-    detail::deposit(detail::first_element(out), total, identity, op);
+    detail::deposit(detail::first_element(out), total, identity, op, static_cast<unsigned>(team.block));
   }
 }
 
