@@ -141,7 +141,25 @@ def simulator(name: str) -> Iterator[Callable[[], object]]:
         yield launch
 
 
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def memory() -> Result:
+    """The process's memory after a grid of 20,000 blocks that meet at a barrier, beside 10."""
+    kernel = cm.Module("__global__ void meet() { __syncthreads(); }", target="cpu").get_kernel("meet")
+    sizes = []
+    for blocks in (10, 20_000):
+        kernel[blocks, 256]()
+        sizes.append(resident_bytes())
+    few, many = sizes
+    return Result(
+        "The CPU target's memory", "20,000 blocks", many / 1e6, "MB", many / few, "10 blocks", at_most=1.01
+    )
+
+
 def run() -> Iterator[Result]:
+    yield memory()
     if not importlib.util.find_spec("numba"):
         print("  (numba is not installed, so the CPU target has nothing to be compared with)")
         return

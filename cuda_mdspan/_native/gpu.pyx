@@ -248,7 +248,10 @@ cdef class GpuFunction(Function):
         cdef Handle kernel = self.loaded[device].kernel
         cdef int status
         with nogil:
-            status = wait_for_producers(call) or launch_call(call, kernel) or make_producers_wait(call)
+            if call.other_streams.empty():
+                status = launch_call(call, kernel)
+            else:
+                status = wait_for_producers(call) or launch_call(call, kernel) or make_producers_wait(call)
         if status != SUCCESS:
             fail(status, f"{self.name}(): the launch")
         return keep_alive(call, usual)
