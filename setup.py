@@ -18,18 +18,19 @@ extensions = [
     for source in sorted(Path("cuda_mdspan/_native").glob("*.pyx"))
 ]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        nthreads=cores,
-        build_dir="build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "auto_pickle": False,
-            "boundscheck": False,
-            "cdivision": True,
-            "wraparound": False,
-        },
-    ),
-    options={"build_ext": {"parallel": cores}},
-)
+if __name__ == "__main__":  # Cython's workers may import this file.
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            nthreads=cores,
+            build_dir="build/cython",
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "boundscheck": False,
+                "cdivision": True,
+                "wraparound": False,
+            },
+        ),
+        options={"build_ext": {"parallel": cores}},
+    )

@@ -51,8 +51,8 @@ cdef inline int dispatch(
 cdef inline int launch_config(object stream, object config, object kernel, bint ordered, Values args) except -1:
     cdef Geometry geometry
     from_config(&geometry, config)
-    return dispatch(
-        <KernelBase>kernel if isinstance(kernel, KernelBase) else adopt(kernel), kernel, &geometry, stream, ordered, args)
+    return dispatch(<KernelBase>kernel if isinstance(kernel, KernelBase) else adopt(kernel), kernel, &geometry,
+                    stream, ordered, args)
 
 
 def launch_any(stream, config, kernel, *args, order_streams=True):
