@@ -61,7 +61,9 @@ def _compare_samples(torch: Any) -> LazyBits | None:
         conjugated, negated = words[1] & ~words[0], words[2] & ~words[3]
         mask = conjugated | negated
         single = conjugated.bit_count() == negated.bit_count() == 1 and conjugated != negated
-        if single and [bool(word & mask) for word in words] == lazy:
+        # A pointer's bits can fit by chance, but then it differs between samples that are alike.
+        alike = words[0] == words[3] == words[4] == words[5] and words[1] == words[6]
+        if single and alike and [bool(word & mask) for word in words] == lazy:
             return LazyBits(impl_word, keys_word, mask)
     return None
 

@@ -35,6 +35,10 @@ __global__ void other_layouts(f_view<float3, 2, int> out, c_view<const float, 2,
   transform(out, [](float v) { return float3{v, 2 * v, 3 * v}; }, x);
   transform(ones, [] { return 1; });
 }
+struct Point { const float x, y; __device__ Point(float x, float y) : x(x), y(y) {} };
+__global__ void areas(view<float, 2> out, view<const Point, 2> points) {
+  transform(out, [](const Point& p) { return p.x * p.y; }, points);
+}
 __global__ void negate(view<signed char, 2> out, view<const signed char, 2> x) {
   transform(out, [](signed char v) { return -v; }, x);
 }
@@ -130,6 +134,14 @@ def test_transform_takes_the_standard_layouts_and_any_element(get, xp):
     get("other_layouts")[3, 64](out, xp.asarray(x), ones[:, ::2])
     np.testing.assert_array_equal(to_numpy(out), x[..., None] * [1, 2, 3])
     np.testing.assert_array_equal(to_numpy(ones), np.tile([1, 0], (40, 30)))
+
+
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[:, ::-1]])
+def test_an_inputs_elements_need_only_be_copyable(get, xp, cut):
+    x = np.arange(120, dtype=np.float32).reshape(6, 10, 2)
+    out = xp.zeros((6, 10), np.float32)
+    get("areas")[2, 32](out, x.view([("x", "f4"), ("y", "f4")])[..., 0][cut])
+    np.testing.assert_array_equal(to_numpy(out), x.prod(axis=2)[cut])
 
 
 @pytest.mark.parametrize(("rank", "dtypes"), [(0, "f4 f4"), (1, "i8 u1"), (3, "f4 f2"), (4, "f8 f8")])

@@ -261,6 +261,14 @@ def test_lazy_signs_are_read_from_the_tensor_itself(torch):
     assert _torch.find_lazy_bits() is not None, "every torch launch takes the slow way"
 
 
+def test_where_lazy_signs_are_found_does_not_depend_on_the_heap(torch):
+    kept, found, random = {}, set(), np.random.default_rng(0)
+    for _ in range(10_000):
+        kept[random.integers(200)] = [torch.zeros(3)[:] for _ in range(random.integers(4))]
+        found.add(_torch.find_lazy_bits())
+    assert len(found) == 1
+
+
 def wrapper_tensor(torch):
     class Wrapper(torch.Tensor):
         @classmethod

@@ -39,10 +39,13 @@ CUDA_MDSPAN_INLINE pack<T, Width> load_pack(T* base, count_t index) {
 #ifdef __CUDA_ARCH__
   return reinterpret_cast<const pack<T, Width>*>(const_cast<cuda::std::remove_cv_t<T>*>(base))[index];
 #else
-  pack<T, Width> loaded; // A host compiler holds us to the aliasing rules.
+  union copy { // A host compiler holds us to the aliasing rules.
+    pack<T, Width> value;
+    copy() {}
+  } loaded;
   __builtin_memcpy(static_cast<void*>(&loaded), const_cast<cuda::std::remove_cv_t<T>*>(base) + index * Width,
                    sizeof(loaded));
-  return loaded;
+  return loaded.value;
 #endif
 }
 

@@ -38,9 +38,11 @@ struct batch {
   int offsets[Count][Size];
   bool exists[Size];
 
+  // An input's elements need no default constructor, and no assignment.
   template <class T>
-  struct values {
+  union values {
     cuda::std::remove_cv_t<T> at[Size];
+    CUDA_MDSPAN_INLINE values() {}
   };
 
   template <int Rank>
@@ -55,11 +57,11 @@ struct batch {
 
   template <class T>
   CUDA_MDSPAN_INLINE values<T> load(T* base, int k) const {
-    values<T> loaded{};
+    values<T> loaded;
 #pragma unroll
     for (int b = 0; b < Size; ++b) {
       if (exists[b]) {
-        loaded.at[b] = base[offsets[k][b]];
+        ::new (static_cast<void*>(loaded.at + b)) cuda::std::remove_cv_t<T>(base[offsets[k][b]]);
       }
     }
     return loaded;
@@ -67,7 +69,7 @@ struct batch {
 
   // Calls use(b, value...) for each element.
   template <class Use, class... Values>
-  CUDA_MDSPAN_INLINE void each(Use use, const Values... loaded) const {
+  CUDA_MDSPAN_INLINE void each(Use use, const Values&... loaded) const {
 #pragma unroll
     for (int b = 0; b < Size; ++b) {
       if (exists[b]) {
