@@ -44,13 +44,13 @@ def _launch(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
     axes = figure.subplots()
     labels = [row.case.replace(": launch", " arrays, checked") for row in rows]
     colours = [COLOURS.get(row.case.partition(",")[0], OTHERS) for row in rows]
-    limit = 4.5 * min(row.value for row in rows)
+    limit = 5 * min(row.value for row in rows)
     bars = axes.barh(labels, [min(row.value, limit) for row in rows], color=colours)
     cut = [", bar cut short" * (row.value > limit) for row in rows]
     texts = [f"{row.value:.2f} µs ({row.ratio:.2f}x{note})" for row, note in zip(rows, cut, strict=True)]
     axes.bar_label(bars, texts, padding=4)
     axes.set(
-        xlim=(0, 1.55 * limit), xlabel="host µs", title=f"One launch of three arrays and a scalar ({gpu})"
+        xlim=(0, 1.7 * limit), xlabel="host µs", title=f"One launch of three arrays and a scalar ({gpu})"
     )
 
 

@@ -171,11 +171,16 @@ def test_transform_reduce_counts_each_element_once_in_a_grid_of_thousands(get, x
     assert to_numpy(out) == x.sum(dtype=np.int64)
 
 
+@pytest.fixture(scope="module")
+def table(xp):
+    """4.5 GB, made once: under compute-sanitizer, a test's own arrays outlive it."""
+    return xp.empty((67, 1 << 26), np.int8)
+
+
 @pytest.mark.parametrize("geometry", [(1, 64), (3, 32), (40, 32), (11, 7)])
 @pytest.mark.parametrize("cut", [np.s_[:, 1:301], np.s_[::-1, 600:0:-2]])
 @pytest.mark.parametrize("order", "CF")
-def test_a_thin_slice_may_reach_beyond_32_bits(get, xp, geometry, cut, order):
-    table = xp.empty((67, 1 << 26), np.int8)
+def test_a_thin_slice_may_reach_beyond_32_bits(get, xp, table, geometry, cut, order):
     table[:, :700] = 0
     x = np.random.default_rng(0).integers(-100, 100, (67, 300)).astype(np.int8, order)
     total = xp.zeros((), np.int64)
