@@ -1,0 +1,53 @@
+"""What a release stored still opens. `make_pickles.py` wrote these files under the release that they name."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(params=["v1"])
+def stored(request, target):
+    folder = Path(__file__).with_name("pickles")
+    return lambda name: pickle.loads((folder / f"{request.param}-{target}-{name}.pickle").read_bytes())
+
+
+def result(kernel, dtype="int32"):
+    out = np.zeros(1, dtype)
+    kernel[1, 1](out)
+    return out[0]
+
+
+def test_a_module_has_its_source_options_target_and_variables(stored, target):
+    module = stored("module")
+    assert module.target == target
+    assert module.get_global("weights").tolist() == [0, 1000]
+    assert result(module.get_kernel("plain")) == 1107
+
+
+@pytest.mark.parametrize(("name", "expected"), [("plain", 1107), ("template", 114), ("instantiation", 128)])
+def test_a_kernel_runs_and_can_be_stored_again(stored, name, expected):
+    kernel = stored(name)
+    assert result(kernel) == result(pickle.loads(pickle.dumps(kernel))) == expected
+
+
+def test_a_template_is_still_open(stored):
+    assert result(stored("template"), "float64") == 114
+
+
+def test_a_signature_has_all_its_facts(stored):
+    signature = stored("signature")
+    assert str(signature) == (
+        "cuda_mdspan::view<const float3, 2>, mdspan<double, dextents<int, 1>, layout_right>, "
+        "const short*, Pair, bool"
+    )
+    assert [(each.size, each.writable, str(each.element)) for each in signature] == [
+        (40, False, "3 x float32"),
+        (16, True, "float64"),
+        (8, False, "int16"),
+        (16, False, "16-byte records"),
+        (1, False, "bool"),
+    ]
+    assert (signature[0].mapping.rank, signature[1].mapping.index_max) == (2, 2**31 - 1)
+    assert pickle.loads(pickle.dumps(signature)) == signature
