@@ -1,12 +1,19 @@
 """A checked, mdspan-aware kernel launch for cuda.core."""
 
+from cuda_mdspan import _legacy  # noqa: F401
 from cuda_mdspan._compile.headers import get_include
-from cuda_mdspan._errors import ArgumentError, BoundsError, CompileError, CompileWarning, Error, LaunchError
 from cuda_mdspan._graph import Graph
 from cuda_mdspan._kernel import Kernel
+from cuda_mdspan._launch.native import gpu_available, launch
+from cuda_mdspan._model.errors import (
+    ArgumentError,
+    BoundsError,
+    CompileError,
+    CompileWarning,
+    Error,
+    LaunchError,
+)
 from cuda_mdspan._module import Module
-from cuda_mdspan._native.driver import gpu_available
-from cuda_mdspan._native.launch import launch
 from cuda_mdspan._version import __version__
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from cuda_mdspan._native.graph import GraphBase
+from cuda_mdspan._launch.native import GraphBase
 
 
 class Graph(GraphBase):

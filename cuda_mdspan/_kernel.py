@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from cuda_mdspan import _foreign
-from cuda_mdspan._errors import ArgumentError, Error
-from cuda_mdspan._native.driver import current_device, ensure_context
-from cuda_mdspan._native.function import Function
-from cuda_mdspan._native.instances import Instances
-from cuda_mdspan._native.launch import KernelBase
-from cuda_mdspan._signature import Signature
+from cuda_mdspan._catalog import core_kernels
+from cuda_mdspan._launch.native import Function, Instances, KernelBase, current_device, ensure_context
+from cuda_mdspan._model.errors import ArgumentError, Error
+from cuda_mdspan._model.signature import Signature
 
 
 class Kernel(KernelBase):
@@ -45,7 +42,7 @@ class Kernel(KernelBase):
         ArgumentError
             If the list disagrees with the sizes that the driver reports, or with the kernel's mangled name.
         """
-        function = _foreign.declare(kernel, parameters, preamble)
+        function = core_kernels.declare(kernel, parameters, preamble)
         return cls(function.name, function, None)
 
     @property

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from cuda_mdspan._catalog import Catalog
-from cuda_mdspan._compile.names import check_name
+from cuda_mdspan._catalog.catalog import Catalog
 from cuda_mdspan._compile.source import Options, Source, read_options
-from cuda_mdspan._errors import ArgumentError, Error
-from cuda_mdspan._gpu import GpuTarget
 from cuda_mdspan._kernel import Kernel
-from cuda_mdspan._target import Target
+from cuda_mdspan._model.errors import ArgumentError, Error
+from cuda_mdspan._reflect.names import check_name
+from cuda_mdspan._targets.gpu.target import GpuTarget
+from cuda_mdspan._targets.protocol import Target
 
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False, "": None}
 
@@ -149,7 +149,7 @@ def _make_target(name: str, source: Source, options: Options, check_bounds: bool
     if name == "cuda":
         return GpuTarget(source, options, check_bounds)
     if name == "cpu":
-        from cuda_mdspan._cpu import CpuTarget
+        from cuda_mdspan._targets.cpu import CpuTarget
 
         return CpuTarget(source, options, check_bounds)
     raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from cuda.core.utils import FileStreamProgramCache
 
 from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
-from cuda_mdspan._errors import CompileError
+from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._version import __version__
 
 logger = logging.getLogger("cuda_mdspan")

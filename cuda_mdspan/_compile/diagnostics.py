@@ -2,8 +2,8 @@
 
 import re
 
-from cuda_mdspan._compile.reflection import PROBE_FILE
-from cuda_mdspan._errors import CompileError
+from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._reflect.reflection import PROBE_FILE
 
 _OURS = f"{PROBE_FILE}|__nv_name_map"
 
@@ -28,7 +28,7 @@ _HINTS = {
     ),
     r'"(u?int\d+_t)" is undefined': "Include <cuda/std/cstdint>, and write cuda::std::int64_t and its kin.",
     r'"(__half|half|__nv_bfloat16)" is undefined': "Include <cuda_fp16.h> or <cuda_bf16.h>.",
-    r"cuda_mdspan/detail/\w+\.cuh\(\d+\): error: expected": (
+    r"cuda_mdspan/detail/[\w/]+\.cuh\(\d+\): error: expected": (
         "A macro may be at fault. Include <cuda_mdspan/mdspan.cuh> before you define your own."
     ),
     r"without execution space annotations": "Mark a kernel __global__, and what it calls __device__.",

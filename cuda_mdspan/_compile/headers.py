@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.pathfinder import find_nvidia_header_directory
 
-from cuda_mdspan._errors import CompileError
+from cuda_mdspan._model.errors import CompileError
 
 #: pathfinder's name for each set of headers, and the package that brings it.
 PACKAGES = {"cccl": "nvidia-cuda-cccl", "cudart": "nvidia-cuda-runtime"}

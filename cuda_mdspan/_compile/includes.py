@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cuda_mdspan._errors import CompileError
+from cuda_mdspan._model.errors import CompileError
 
 #: For each path, what it was like. None means that nothing was there.
 Stamps = dict[str, str | None]

@@ -16,7 +16,7 @@ _MOST_HEADERS = 4
 _HEAP_BYTES = 1 << 30
 
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
-_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/(reflect|pattern))|cub/|thrust/|cooperative_groups"
+_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups"
 
 
 class Precompiled(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any
 from cuda.core import ProgramOptions
 
 from cuda_mdspan._compile.cache import save_source
-from cuda_mdspan._errors import ArgumentError, CompileError
-from cuda_mdspan._refusals import type_name
+from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.refusals import type_name
 
 Options = dict[str, Any]
 

@@ -3,8 +3,8 @@
 from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
 from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint64_t
 
-from cuda_mdspan import _elements
-from cuda_mdspan._refusals import ArrayInfo, Refusal
+from cuda_mdspan._model import elements as _elements
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal
 
 cdef enum:
     OVERLAP_STEPS = 1000000

@@ -13,8 +13,8 @@ from cuda_mdspan._native.plan cimport Plan
 from cuda_mdspan._native.producers cimport NEEDS_STREAM, NO_ARRAY, READ, Outcome
 from cuda_mdspan._native.streams cimport consumer_stream
 
-from cuda_mdspan import _refusals
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._model import refusals as _refusals
+from cuda_mdspan._model.refusals import Refusal
 
 # Calls are reused. One is never shared, since a producer may run Python code that launches too.
 cdef Call idle_call = None

@@ -6,8 +6,8 @@ from cuda_mdspan._native.geometry cimport Geometry, add_clusters, from_brackets
 
 from cuda.core import LaunchConfig
 
-from cuda_mdspan._errors import ArgumentError, LaunchError
-from cuda_mdspan._refusals import type_name
+from cuda_mdspan._model.errors import ArgumentError, LaunchError
+from cuda_mdspan._model.refusals import type_name
 
 
 cdef inline object object_at(object config, size_t offset, str name):

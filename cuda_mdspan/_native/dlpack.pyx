@@ -11,7 +11,7 @@ from cuda_mdspan._native.driver cimport NO_STREAM
 
 import operator
 
-from cuda_mdspan._refusals import Refusal, brief
+from cuda_mdspan._model.refusals import Refusal, brief
 
 cdef enum:
     READ_ONLY = 1

@@ -6,7 +6,7 @@ from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 
 import threading
 
-from cuda_mdspan._errors import LaunchError
+from cuda_mdspan._model.errors import LaunchError
 
 ctypedef int (*Lookup)(const char*, void**, int, uint64_t, int*) noexcept nogil
 

@@ -1,5 +1,5 @@
+from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._native.plan import Plan
-from cuda_mdspan._signature import Signature
 
 class Replay: ...
 

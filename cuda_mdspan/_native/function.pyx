@@ -10,8 +10,8 @@ from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.plan cimport Plan
 from cuda_mdspan._native.producers cimport READ
 
-from cuda_mdspan._errors import ArgumentError
-from cuda_mdspan._refusals import Refusal, type_name
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.refusals import Refusal, type_name
 
 cdef enum:
     # Enough for a grid-stride loop to meet other blocks, and to go round more than once.

@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from cuda_mdspan._native.fields cimport small_int
 
-from cuda_mdspan import _limits
+from cuda_mdspan._model import limits as _limits
 
 cdef enum:
     DEFAULT_BLOCK = 256

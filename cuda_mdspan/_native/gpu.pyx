@@ -23,8 +23,8 @@ from cuda_mdspan._native.producers cimport READ
 from cuda_mdspan._native.staging cimport Staging
 from cuda_mdspan._native.streams cimport CAPTURING, NOT_CAPTURING, is_core_stream
 
-from cuda_mdspan._errors import LaunchError
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._model.errors import LaunchError
+from cuda_mdspan._model.refusals import Refusal
 
 # CUlaunchAttributeID
 cdef enum:

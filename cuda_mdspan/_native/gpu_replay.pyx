@@ -14,7 +14,7 @@ from cuda_mdspan._native.ordering cimport (
     choose_device, make_producers_wait, own_capture, plan_order, wait_for_producers)
 from cuda_mdspan._native.streams cimport NOT_CAPTURING, record_event
 
-from cuda_mdspan._errors import LaunchError
+from cuda_mdspan._model.errors import LaunchError
 
 cdef enum:
     USE_NODE_PRIORITY = 8

@@ -18,8 +18,8 @@ from cuda_mdspan._native.parameter cimport Parameter
 from cuda_mdspan._native.producers cimport NEEDS_STREAM, NO_ARRAY, READ, Outcome, Reader
 from cuda_mdspan._native.streams cimport read_stream
 
-from cuda_mdspan._errors import ArgumentError, LaunchError
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._model.errors import ArgumentError, LaunchError
+from cuda_mdspan._model.refusals import Refusal
 
 cdef struct Use:
     int launch

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 
+from cuda_mdspan._model.traits import Traits
 from cuda_mdspan._native.function import Function
-from cuda_mdspan._traits import Traits
 
 class Instances:
     def __init__(

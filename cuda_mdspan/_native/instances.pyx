@@ -14,8 +14,8 @@ from cuda_mdspan._native.function cimport Function
 from cuda_mdspan._native.pack_value cimport scalar_element
 from cuda_mdspan._native.producers cimport READ
 
-from cuda_mdspan import _traits
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._model import traits as _traits
+from cuda_mdspan._model.refusals import Refusal
 
 # `_traits.Sort`
 cdef enum:

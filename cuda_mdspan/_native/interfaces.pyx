@@ -14,7 +14,7 @@ from collections.abc import Mapping
 import numpy
 from numpy.lib.format import descr_to_dtype
 
-from cuda_mdspan._refusals import Refusal, brief
+from cuda_mdspan._model.refusals import Refusal, brief
 
 cdef extern from *:
     """

@@ -15,7 +15,7 @@ from cuda_mdspan._native.geometry cimport (
 from cuda_mdspan._native.instances cimport Instances
 from cuda_mdspan._native.streams cimport read_stream
 
-from cuda_mdspan._errors import ArgumentError
+from cuda_mdspan._model.errors import ArgumentError
 
 cdef object adopt = None
 

@@ -9,7 +9,7 @@ from cuda_mdspan._native.producers cimport READ
 from cuda_mdspan._native.streams cimport (
     BESIDE_CAPTURE, CAPTURING, NOT_CAPTURING, Capture, capture_id, capture_state, record_event, stream_device)
 
-from cuda_mdspan._errors import LaunchError
+from cuda_mdspan._model.errors import LaunchError
 
 
 cdef int choose_device(Call call, int arrays_device) except -1:

@@ -11,7 +11,7 @@ from cuda_mdspan._native.array cimport (
 from cuda_mdspan._native.parameter cimport (
     DYNAMIC, LEFT, MDSPAN, RIGHT, STRIDE, Parameter, store)
 
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._model.refusals import Refusal
 
 cdef extern from *:
     int trailing_zeros "__builtin_ctz"(unsigned int) noexcept nogil

@@ -16,8 +16,8 @@ import ctypes
 
 import numpy
 
-from cuda_mdspan._core_values import core_bytes
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._launch.pack.core_values import core_bytes
+from cuda_mdspan._model.refusals import Refusal
 
 cdef object CTYPES_DATA = ctypes.Array.__base__
 cdef frozenset CTYPES_NUMBERS = frozenset("?bBhHiIlLqQfdP")

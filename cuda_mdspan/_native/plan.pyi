@@ -1,4 +1,4 @@
-from cuda_mdspan._signature import Signature
+from cuda_mdspan._model.signature import Signature
 
 class Plan:
     def __init__(self, signature: Signature) -> None: ...

@@ -20,8 +20,8 @@ from cuda_mdspan._native.interfaces cimport read_buffer, read_cuda_interface, re
 
 from cuda.core.utils import StridedMemoryView
 
-from cuda_mdspan import _torch
-from cuda_mdspan._refusals import Refusal
+from cuda_mdspan._launch.private import torch_layout as _torch
+from cuda_mdspan._model.refusals import Refusal
 
 cdef object VIEW_EXPORTER = find_field(StridedMemoryView, "exporting_obj")
 cdef object VIEW_ADDRESS = find_field(StridedMemoryView, "ptr")

@@ -14,8 +14,8 @@ from cuda_mdspan._native.transfer cimport Region, compact, dense_region, transfe
 
 import numpy
 
-from cuda_mdspan import _staging
-from cuda_mdspan._errors import LaunchError
+from cuda_mdspan._launch.gpu import sharing as _staging
+from cuda_mdspan._model.errors import LaunchError
 
 cdef enum:
     ALIGNMENT = 512

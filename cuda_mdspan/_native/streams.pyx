@@ -12,8 +12,8 @@ import numbers
 from cuda import core
 from cuda.core.graph import GraphBuilder
 
-from cuda_mdspan._errors import ArgumentError, LaunchError
-from cuda_mdspan._refusals import brief, type_name
+from cuda_mdspan._model.errors import ArgumentError, LaunchError
+from cuda_mdspan._model.refusals import brief, type_name
 
 cdef type CORE_STREAM = core.Stream
 cdef object IS_CLOSED = find_field(core.Stream, "is_closed"), CORE_PROTOCOL = core.Stream.__cuda_stream__

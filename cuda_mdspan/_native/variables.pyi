@@ -1,5 +1,5 @@
-from cuda_mdspan._refusals import ArrayInfo
-from cuda_mdspan._signature import Parameter
+from cuda_mdspan._model.refusals import ArrayInfo
+from cuda_mdspan._model.signature import Parameter
 
 def pack_variable(
     subject: str, parameter: Parameter, value: object

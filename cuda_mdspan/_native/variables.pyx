@@ -6,7 +6,7 @@ from cuda_mdspan._native.driver cimport NO_STREAM
 from cuda_mdspan._native.plan cimport Plan
 from cuda_mdspan._native.producers cimport READ
 
-from cuda_mdspan._signature import Signature
+from cuda_mdspan._model.signature import Signature
 
 
 def pack_variable(str subject, parameter, value):

@@ -9,6 +9,6 @@
 
 #include <cuda_mdspan/detail/view.cuh>
 #include <cuda_mdspan/detail/subview.cuh>
-#include <cuda_mdspan/detail/for_each_index.cuh>
-#include <cuda_mdspan/detail/transform.cuh>
-#include <cuda_mdspan/detail/transform_reduce.cuh>
+#include <cuda_mdspan/detail/algorithms/for_each_index.cuh>
+#include <cuda_mdspan/detail/algorithms/transform.cuh>
+#include <cuda_mdspan/detail/algorithms/transform_reduce.cuh>

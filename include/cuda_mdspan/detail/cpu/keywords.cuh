@@ -4,7 +4,7 @@
 #define CUDA_MDSPAN_CPU 1
 
 // Kernels and constants are marked by alignments that nothing else has. Unlike a section or a visibility,
-// an alignment holds for templates and for static names. cuda_mdspan/_cpu/objects.py looks for them.
+// an alignment holds for templates and for static names. cuda_mdspan/_targets/cpu/objects.py looks for them.
 #define __global__ __attribute__((used, aligned(256)))
 #define __constant__ __attribute__((used, aligned(2048)))
 #define __host__

@@ -1,5 +1,5 @@
 // The runner: the library that takes a launch through its blocks, and records how a kernel failed.
-// cuda_mdspan/_cpu/runner.py compiles it once, and calls it.
+// cuda_mdspan/_targets/cpu/runner.py compiles it once, and calls it.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace cuda_mdspan::detail::cpu {
 
-// cuda_mdspan/_cpu/faults.py reads this.
+// cuda_mdspan/_targets/cpu/faults.py reads this.
 struct report {
   static constexpr unsigned max_rank = 32, max_depth = 32;
   failure kind;

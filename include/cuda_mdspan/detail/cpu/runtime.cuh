@@ -3,7 +3,7 @@
 
 namespace cuda_mdspan::detail::cpu {
 
-// cuda_mdspan/_cpu/faults.py repeats these, and words them.
+// cuda_mdspan/_targets/cpu/faults.py repeats these, and words them.
 enum class failure : unsigned {
   none,
   bad_index,

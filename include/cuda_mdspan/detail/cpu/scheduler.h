@@ -20,7 +20,7 @@ __thread dims blockDim, gridDim;
 }
 #pragma GCC visibility pop
 
-// cuda_mdspan/_cpu/runner.py fills this in.
+// cuda_mdspan/_targets/cpu/runner.py fills this in.
 struct launch {
   void* const* arguments;
   invoker invoke;

@@ -1,0 +1,1 @@
+"""From a name to code: instantiations, variables, and cuda.core's own kernels."""

@@ -1,0 +1,138 @@
+"""Kernels that cuda.core compiled or loaded: their parameter types, as far as those can be known."""
+
+import functools
+import re
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from cuda import core
+from cuda.bindings import driver
+
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.source import Source, read_options
+from cuda_mdspan._launch.native import KernelBase, check_status, current_device, on_device, set_adopter
+from cuda_mdspan._model.elements import Element, Kind
+from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.refusals import brief, type_name
+from cuda_mdspan._model.signature import Form, Parameter, Signature
+from cuda_mdspan._reflect import reflection
+from cuda_mdspan._reflect.names import demangle, for_display, is_plain_code, source_name, split_template
+from cuda_mdspan._targets.gpu.function import CoreFunction
+from cuda_mdspan._targets.gpu.target import GpuTarget
+
+# The header for each name that a parameter list may use.
+_HEADERS = {
+    r"mdspan|span\b|view\b|int\d+_t": "cuda_mdspan/mdspan.cuh",
+    r"cuda::\w*(restrict|device|managed|relaxed)": "cuda/mdspan",
+    "cuda::std::complex": "cuda/std/complex",
+    "half": "cuda_fp16.h",
+    "bfloat16": "cuda_bf16.h",
+    "fp8": "cuda_fp8.h",
+}
+
+# By the id of a stock kernel, for as long as that lives.
+_adopted: dict[int, KernelBase] = {}
+
+
+def adopt(kernel: Any) -> KernelBase:
+    """A stock kernel, checked as far as its mangled name allows."""
+    if (known := _adopted.get(id(kernel))) is None:
+        symbol, sizes = _inspect(kernel)
+        reference: Callable[[], Any] = weakref.ref(kernel)
+        function = CoreFunction(_name(symbol), _from_symbol(symbol, sizes), lambda _: reference())
+        known = _adopted[id(kernel)] = KernelBase(function.name, function)
+        weakref.finalize(kernel, _adopted.pop, id(kernel), None)
+    return known
+
+
+def declare(kernel: Any, parameters: str, preamble: str) -> CoreFunction:
+    """A stock kernel with the parameter list that the user says it has."""
+    symbol, sizes = _inspect(kernel)
+    name = _name(symbol)
+    if not isinstance(parameters, str) or not is_plain_code(" ".join(parameters.split())):
+        raise ArgumentError(f"{brief(parameters)} is not a parameter list, such as 'const float* x, int n'.")
+    signature = _reflect(name, " ".join(parameters.split()), preamble)
+    if len(signature) != len(sizes):
+        raise ArgumentError(
+            f"{name} has {len(sizes)} parameters, but ({signature}) declares {len(signature)}."
+        )
+    for position, (declared, real) in enumerate(zip(signature, _from_symbol(symbol, sizes), strict=True), 1):
+        if declared.size != real.size:
+            raise ArgumentError(
+                f"{name}: parameter {position} has {real.size} bytes, but {declared} has {declared.size}."
+            )
+        facts = [(each.form, each.element, each.mapping and each.mapping.layout) for each in (declared, real)]
+        if real.form is not Form.UNKNOWN and real.element.kind is not Kind.OPAQUE and facts[0] != facts[1]:
+            raise ArgumentError(f"{name}: parameter {position} was compiled as {real}, not {declared}.")
+    return CoreFunction(name, signature, lambda _: kernel)
+
+
+def _inspect(kernel: Any) -> tuple[str, tuple[int, ...]]:
+    if not isinstance(kernel, core.Kernel):
+        raise ArgumentError(
+            f"Expected a kernel from Module.get_kernel or from cuda.core, not {type_name(kernel)}.\n"
+            "A launch is written launch(stream, config, kernel, *args)."
+        )
+    with on_device(current_device()):
+        status, symbol = driver.cuKernelGetName(kernel.handle)
+        check_status(status, "Finding a kernel's name")
+        return symbol.decode(), tuple(parameter.size for parameter in kernel.arguments_info)
+
+
+def _name(symbol: str) -> str:
+    return source_name(symbol) or (demangle(symbol) or symbol).removeprefix("void ").partition("<")[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _from_symbol(symbol: str, sizes: tuple[int, ...]) -> Signature:
+    types = _parameter_types(symbol)
+    if len(types) != len(sizes):
+        return Signature(map(_unknown, sizes))
+    try:
+        found = list(_reflect(symbol, ", ".join(types), ""))
+    except CompileError:  # Some are the user's own types, of which we have no definition.
+        found = [_reflect_alone(text, size) for text, size in zip(types, sizes, strict=True)]
+    return Signature(
+        each if each.size == size else _unknown(size) for each, size in zip(found, sizes, strict=True)
+    )
+
+
+def _parameter_types(symbol: str) -> list[str]:
+    text = (symbol.startswith("_Z") and demangle(symbol)) or ""
+    for start in re.finditer(r"\(", text):
+        if types := split_template(f"_<{text[start.end() : -1]}>")[1]:
+            return types
+    return []
+
+
+def _reflect_alone(text: str, size: int) -> Parameter:
+    try:
+        return _reflect(text, text, "")[0]
+    except CompileError:
+        if not text.endswith("*"):
+            return _unknown(size)
+    shown = for_display(text)
+    return Parameter(
+        shown, size, Form.POINTER, Element(Kind.OPAQUE, 1), "void", 1, not shown.startswith("const ")
+    )
+
+
+def _unknown(size: int) -> Parameter:
+    return Parameter(f"<{size} bytes>", size, Form.UNKNOWN, Element(Kind.OPAQUE, size), "void", writable=True)
+
+
+def _reflect(name: str, parameters: str, preamble: str) -> Signature:
+    headers = [header for pattern, header in _HEADERS.items() if re.search(pattern, parameters + preamble)]
+    text = "".join(f"#include <{header}>\n" for header in headers)
+    text += f'#line 1 "preamble"\n{preamble}\n'
+    text += f'#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
+    target = GpuTarget(Source(text, "The parameter list"), read_options(None), False)
+    try:
+        code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code
+    except Rejected as error:
+        raise CompileError(str(error)) from None
+    return reflection.to_signature(name, reflection.read_answers(code)[0])
+
+
+set_adopter(adopt)

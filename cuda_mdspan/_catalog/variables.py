@@ -1,0 +1,167 @@
+"""A module's `__device__` and `__constant__` variables, across all its images."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from cuda_mdspan._catalog.compiler import Compiler
+from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._launch.gpu.sharing import as_numpy
+from cuda_mdspan._launch.native import current_device, on_device, pack_variable
+from cuda_mdspan._model.elements import to_dtype
+from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal, explain
+from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
+from cuda_mdspan._reflect import reflection
+from cuda_mdspan._reflect.names import check_name, is_local_to, variable_name
+from cuda_mdspan._reflect.reflection import Variable
+from cuda_mdspan._targets.gpu.memory import copy_from_device, synchronize
+from cuda_mdspan._targets.protocol import Image
+
+
+class Variables:
+    """The module's lock is held around every call."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler, self._target = compiler, compiler.target
+        self._types: dict[str, Variable] = {}
+        # Each image with the symbols of its variables by name. The last one is that which kernels write.
+        self._images: list[tuple[Image, dict[str, str]]] = []
+        self._runs_kernels = False
+        #: The bytes that each variable was set to.
+        self.values: dict[str, bytes] = {}
+        #: The arrays whose addresses variables hold.
+        self.arrays: dict[str, object] = {}
+
+    def add_image(self, image: Image, compiled: Compiled, kernel: str) -> None:
+        """Gives a new image the values set so far, unless kernels would then write to separate copies."""
+        found = self._target.variable_symbols(compiled)
+        kernels = self._target.kernel_symbols(compiled)
+        # A kernel runs from one image only, so its own statics are never in two places.
+        symbols = {
+            name: symbol
+            for symbol in found
+            if (name := variable_name(symbol)) and not any(is_local_to(symbol, each) for each in kernels)
+        }
+        for name, symbol in symbols.items():
+            is_shared = self._runs_kernels and any(name in known for _, known in self._images)
+            if is_shared and not found[symbol] and self._is_writable(name):
+                raise CompileError(
+                    f"{kernel} would be compiled apart from the module's other kernels, and so have its own "
+                    f"copy of the __device__ variable {name}.\n"
+                    "To share it, list every instantiation up front: "
+                    f"Module(..., name_expressions=[{kernel!r}, ...])."
+                )
+        for name in self.values.keys() & symbols.keys():
+            image.write(symbols[name], self.values[name])
+        self._images.append((image, symbols))
+        self._runs_kernels |= bool(kernels)
+
+    def set(self, name: str, value: object) -> None:
+        name = self._known(name)
+        variable, subject = self._type(name), f"set_global(): {name}"
+        if variable.is_const:
+            raise ArgumentError(
+                f"{subject} is const, and the compiler may have built its value into the code."
+            )
+        if variable.item.form is Form.VALUE:
+            self.store(name, self._pack(subject, variable.item, variable.shape, value))
+            return
+        # Addresses: their arrays must be the target's own, and must live as long as the variable holds them.
+        kept: list[object] = []
+        self.store(name, self._pack_addresses(subject, variable.item, variable.shape, value, kept))
+        self.arrays[name] = kept
+        if not any(self.values[name]):
+            del self.arrays[name]
+
+    def store(self, name: str, data: bytes) -> None:
+        for image, symbols in self._images:
+            if name in symbols:
+                image.write(symbols[name], data)
+        self.values[name] = data
+
+    def get(self, name: str) -> Any:
+        name = self._known(name)
+        item, shape, _ = self._type(name)
+        image, symbols = next(entry for entry in reversed(self._images) if name in entry[1])
+        data = image.read(symbols[name], item.size * math.prod(shape))
+        dtypes = {Form.VALUE: to_dtype(item.element), Form.POINTER: np.dtype(np.uintp)}
+        dtype = dtypes.get(item.form, np.dtype((np.void, item.size)))
+        return np.frombuffer(bytearray(data), dtype.base).reshape(shape + dtype.shape)[()]
+
+    def _known(self, name: str) -> str:
+        name = check_name(name, "variable")
+        known = sorted({name for _, symbols in self._images for name in symbols})
+        if name not in known:
+            raise CompileError(
+                f"There is no __device__ or __constant__ variable {name!r} in the compiled code. "
+                f"Its variables are: {', '.join(known) or 'none'}."
+            )
+        return name
+
+    def _type(self, name: str) -> Variable:
+        if name not in self._types:
+            try:
+                code = self._compiler.compile([], reflection.ask_variable(name)).code
+            except Rejected:
+                raise CompileError(f"The variable {name} cannot be named from outside the source.") from None
+            self._types[name] = reflection.to_variable(name, reflection.read_answers(code)[0])
+        return self._types[name]
+
+    def _is_writable(self, name: str) -> bool:
+        """A function's static cannot be named from outside, so the compiler cannot be asked about it."""
+        try:
+            return not self._type(check_name(name, "variable")).is_const
+        except CompileError:
+            return True
+
+    def _pack(self, subject: str, item: Parameter, shape: tuple[int, ...], value: object) -> bytes:
+        if not shape:
+            return pack_variable(subject, item, value)[0]
+        if isinstance(value, list | tuple):
+            return b"".join(
+                self._pack(part, item, shape[1:], each) for part, each in _rows(subject, shape, value)
+            )
+        _, array, is_host, _owners = pack_variable(subject, _as_input(item, shape), value)
+        assert array is not None
+        return as_numpy(array).tobytes() if is_host else _fetch(array)
+
+    def _pack_addresses(
+        self, subject: str, item: Parameter, shape: tuple[int, ...], value: object, kept: list[object]
+    ) -> bytes:
+        if shape:
+            rows = _rows(subject, shape, value)
+            return b"".join(self._pack_addresses(part, item, shape[1:], each, kept) for part, each in rows)
+        data, array, is_host, owners = pack_variable(subject, item, value)
+        if array is not None and is_host != self._target.runs_on_host:
+            raise explain(subject, item, value, array, Refusal("not storable" if is_host else "device array"))
+        kept.append((value, owners))
+        return data
+
+
+def _rows(subject: str, shape: tuple[int, ...], value: object) -> list[tuple[str, object]]:
+    if not isinstance(value, list | tuple) or len(value) != shape[0]:
+        raise ArgumentError(f"{subject} has extent {shape[0]}, so it needs a sequence of that many items.")
+    return [(f"{subject}[{index}]", each) for index, each in enumerate(value)]
+
+
+def _as_input(item: Parameter, shape: tuple[int, ...]) -> Parameter:
+    """An array variable takes what a const mdspan of its element and its static extents would."""
+    unstored = (Field(),) * len(shape)
+    mapping = Mapping(Layout.SIGNED, shape, "int64_t", 2**63 - 1, True, Field(), unstored, unstored, Field())
+    declared = item.type + "".join(f"[{extent}]" for extent in shape)
+    return dataclasses.replace(item, type=declared, size=1, form=Form.MDSPAN, mapping=mapping)
+
+
+def _fetch(array: ArrayInfo) -> bytes:
+    """A device array's elements, in C order."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    device = array.device if array.device >= 0 else current_device()
+    with on_device(device):
+        synchronize()
+        span = copy_from_device(device, array.address - below, sum(map(abs, reaches)) + array.element.size)
+    return np.ndarray(array.shape, f"V{array.element.size}", span, below, array.strides).tobytes()

@@ -1,0 +1,1 @@
+"""The launch path: one extension module, `native`, and the cold work that it calls."""

@@ -1,0 +1,1 @@
+"""Orders, stages and launches on a GPU."""

@@ -1,0 +1,1 @@
+"""Checks each leaf, and writes its bytes."""

@@ -1,0 +1,77 @@
+"""The limits of a launch configuration, and the wording when one is exceeded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cuda_mdspan._model.errors import LaunchError
+from cuda_mdspan._model.refusals import brief
+
+#: These are the same on every GPU that CUDA 13 supports.
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+
+Dims = tuple[int, int, int]
+
+_SMALLER_BLOCKS = "Use smaller blocks, and more of them."
+
+
+class Shape(NamedTuple):
+    """A copy of a launch's native geometry. The grid counts blocks."""
+
+    grid: Dims
+    block: Dims
+    shared: int
+    cluster: Dims | None
+    cooperative: bool
+    priority: int
+
+
+def bad_dims(what: str, value: object) -> LaunchError:
+    least = "not negative" if what == "grid" else "positive"
+    items = value if isinstance(value, (tuple, list)) else [value]
+    divided = any(isinstance(item, (float, np.floating)) for item in items)
+    hint = "\nRound up with (n + block - 1) // block, or use kernel.forall(n)." * (divided and what == "grid")
+    return LaunchError(
+        f"The {what} must be one to three integers that are {least}, not {brief(value)}.{hint}"
+    )
+
+
+def bad_count(what: str, value: object) -> LaunchError:
+    # A shape, an array, or torch's `size`, which is a method.
+    is_of_array = isinstance(value, tuple) or callable(value) or bool(getattr(value, "ndim", 0))
+    hint = "\nAn array has x.size elements, or x.numel() in torch." * is_of_array
+    return LaunchError(f"{what} must be an integer that is not negative, not {brief(value)}.{hint}")
+
+
+def too_long(what: str, axis: int, found: object, limit: int) -> LaunchError:
+    unit = "threads" if what == "block" else "blocks"
+    hint = {
+        "block": f"\n{_SMALLER_BLOCKS} The order is kernel[grid, block].",
+        "grid": "\nPut the longest axis along x, or loop in the kernel and launch it with grid_stride.",
+    }.get(what, "")
+    return LaunchError(f"The {what} has {found} {unit} along {'xyz'[axis]}, and the limit is {limit}.{hint}")
+
+
+def too_many_threads(name: str, threads: int, limit: int) -> LaunchError:
+    why = "" if limit == MAX_THREADS else ", set by its registers or its __launch_bounds__"
+    return LaunchError(
+        f"{name}(): a block of {threads} threads exceeds the limit of {limit} per block{why}.\n"
+        f"{_SMALLER_BLOCKS}"
+    )
+
+
+def too_many_blocks(name: str, count: int, block: int) -> LaunchError:
+    return LaunchError(
+        f"{name}(): {count} threads in blocks of {block} exceed the limit of {MAX_GRID[0]} blocks. "
+        "Loop in the kernel, and launch it with grid_stride."
+    )
+
+
+def too_much_shared(name: str, dynamic: int, static: int, limit: int) -> LaunchError:
+    return LaunchError(
+        f"{name}(): {dynamic} bytes of dynamic and {static} bytes of static shared memory "
+        f"exceed the limit of {limit} bytes per block.\n"
+        "Use smaller tiles. shmem_size counts one block's bytes."
+    )

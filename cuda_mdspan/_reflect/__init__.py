@@ -1,0 +1,1 @@
+"""Asking the compiler: ELF files, type names, signatures and template inference."""

@@ -1,0 +1,118 @@
+"""Asks the compiler how a kernel template's parameters depend on its template arguments.
+
+Nothing says whether a template parameter is a type or a value, so every combination is tried in one
+compile, and those that do not fit drop out. See `detail/reflect/pattern.cuh`.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from cuda_mdspan._reflect.names import for_display
+from cuda_mdspan._reflect.reflection import NAMESPACE, read_answers
+
+HEADER = "cuda_mdspan/detail/reflect/pattern.cuh"
+#: How many template arguments can be left to inference.
+MOST_OPEN = 10
+
+_USUAL_OPEN = 5
+_MOST_CONSTRAINED = 4
+_TAG, _VALUE = "tag", "value"
+# A template that asks for a floating or an integral type turns a tag down. These are such types, and
+# no kernel declares them for its own sake.
+_STAND_INS = ("long double", "char32_t", "char16_t")
+
+
+class Pattern(NamedTuple):
+    """A kernel's parameter types, in which `$3` stands for template argument 3."""
+
+    length: int  #: of the template argument list
+    parameters: tuple[str, ...]
+
+
+def find_patterns(name: str, given: Sequence[str], ask: Callable[[str], bytes]) -> list[Pattern]:
+    """A pattern for each length of template argument list that `name` takes, shortest first.
+
+    `given` holds the leading arguments, with "auto" for open ones. `ask` compiles our questions.
+    """
+    holes = given.count("auto")
+    found = _try(name, given, ask, _guesses((_TAG, _VALUE), holes, max(holes, _USUAL_OPEN)))
+    if not found:
+        kinds = (_TAG, _VALUE, *_STAND_INS)
+        found = _try(name, given, ask, _guesses(kinds, holes, _MOST_CONSTRAINED))
+    if not found or found[-1].length - len(given) + holes == _USUAL_OPEN:
+        found += _try(name, given, ask, _guesses((_TAG, _VALUE), max(holes, _USUAL_OPEN) + 1, MOST_OPEN))
+    return found
+
+
+def _guesses(kinds: Sequence[str], fewest: int, most: int) -> Iterator[tuple[str, ...]]:
+    for count in range(fewest, min(most, MOST_OPEN) + 1):
+        for guess in itertools.product(kinds, repeat=count):
+            if all(guess.count(stand_in) < 2 for stand_in in _STAND_INS):
+                yield guess
+
+
+def _try(
+    name: str, given: Sequence[str], ask: Callable[[str], bytes], guesses: Iterator[tuple[str, ...]]
+) -> list[Pattern]:
+    tried = []
+    for guess in guesses:
+        holes = [position for position, text in enumerate(given) if text == "auto"]
+        positions = itertools.chain(holes, itertools.count(len(given)))
+        tried.append(dict(zip(positions, guess, strict=False)))
+    patterns: dict[int, Pattern] = {}
+    questions = "".join(_question(number, name, given, kinds) for number, kinds in enumerate(tried))
+    for number, answers in sorted(read_answers(ask(questions)).items()):
+        length = len({*range(len(given)), *tried[number]})
+        parameters = tuple(_merge(answer.names, tried[number]) for answer in answers)
+        patterns.setdefault(length, Pattern(length, parameters))
+    return list(patterns.values())
+
+
+def _marks(position: int) -> tuple[int, int]:
+    """Two values for one template argument, both above any real rank."""
+    return 33 + 2 * position, 61 + 3 * position
+
+
+def _question(number: int, name: str, given: Sequence[str], kinds: dict[int, str]) -> str:
+    def instance(variant: int) -> str:
+        arguments = dict(enumerate(given))
+        for position, kind in kinds.items():
+            guess = f"{NAMESPACE}::tag<{position}>" if kind == _TAG else kind
+            arguments[position] = (
+                f"{NAMESPACE}::value_guess<CudaMdspanLater, {_marks(position)[variant]}>{{}}"
+                if kind == _VALUE
+                else f"typename {NAMESPACE}::type_guess<CudaMdspanLater, {guess}>::type"
+            )
+        return f"&{name}<{', '.join(arguments.values())}>"
+
+    # The last argument depends on Later, so that a guess with nothing open is still only a guess.
+    call = f"{NAMESPACE}::ask_pattern<{number}>({instance(0)}, {instance(1)}, CudaMdspanLater{{}})"
+    return (
+        f"template <class CudaMdspanLater> __device__ auto cuda_mdspan_guess_{number}(CudaMdspanLater)"
+        f" -> decltype({call});\n__device__ char cuda_mdspan_guess_{number}(...);\n"
+        f"__device__ decltype(cuda_mdspan_guess_{number}(0)) cuda_mdspan_question_{number}{{}};\n"
+    )
+
+
+def _merge(names: list[str], kinds: dict[int, str]) -> str:
+    """One type with holes from the two that were named with different marks."""
+    if len(names) != 2:
+        return ""
+    first, second = (re.split(r"(\b\d+\b)", _with_type_holes(text, kinds)) for text in names)
+    if len(first) != len(second):
+        return ""
+    marks = {tuple(map(str, _marks(position))): f"${position}" for position in kinds}
+    return "".join(
+        one if one == other else marks.get((one, other), "?")
+        for one, other in zip(first, second, strict=True)
+    )
+
+
+def _with_type_holes(text: str, kinds: dict[int, str]) -> str:
+    text = re.sub(r"cuda_mdspan::detail::reflect::tag<(\d+)>", r"$\1", text)
+    for position, kind in kinds.items():
+        if kind in _STAND_INS:
+            text = text.replace(kind, f"${position}")
+    return for_display(text.replace("cuda_mdspan::detail::reflect::", ""))

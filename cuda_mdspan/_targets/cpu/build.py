@@ -1,0 +1,142 @@
+"""Compiles text to an object file and links that into a library, both through the disk cache."""
+
+import hashlib
+import os
+import re
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.headers import get_include, system_folders
+from cuda_mdspan._compile.includes import Stamps, are_certain, are_current, stamp_includes
+from cuda_mdspan._targets.cpu.compiler import Compiler
+
+_MOST_PRECOMPILED = 4
+
+
+class _Precompiled:
+    """A precompiled header. Its file soon has no name, so that no kind of exit leaves it behind."""
+
+    def __init__(self, path: Path, stamps: Stamps) -> None:
+        self.descriptor, self.stamps = os.open(path, os.O_RDONLY), stamps
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+_precompiled: dict[object, _Precompiled] = {}
+_lock = threading.Lock()
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
+
+
+def header_folders() -> list[str]:
+    """The include path after the user's own. The shims come first, to stand in for some of CUDA's headers."""
+    return [os.path.join(get_include(), "cuda_mdspan/detail/cpu/shims"), *system_folders()]
+
+
+def system_roots(compiler: Compiler) -> list[str]:
+    """Every folder of headers that are not the user's, in each spelling that a compiler reports."""
+    folders = [*header_folders(), *compiler.folders]
+    return [*dict.fromkeys([*folders, *map(os.path.normpath, folders), *map(os.path.realpath, folders)])]
+
+
+class Unit(NamedTuple):
+    """One compile: the `prefix`, which only includes system headers, and then the `code`."""
+
+    compiler: Compiler
+    flags: Sequence[str]
+    code: str
+    prefix: str = ""
+    #: Whether nothing of the user's can change what the prefix means.
+    may_precompile: bool = False
+    #: Where the user's headers may be. An empty name stands for the working directory.
+    user_folders: Sequence[str] = ()
+    #: Flags that a precompiled header need not have been made with.
+    late_flags: Sequence[str] = ()
+
+    def compile(self, label: str, finish: Callable[[bytes, str], Compiled]) -> Compiled:
+        """`finish` takes the object file and the log. A failure raises Rejected, with the bare log."""
+
+        def run() -> tuple[Compiled, Stamps]:
+            code, log, stamps = self._compile()
+            return finish(code, log), stamps
+
+        key = hashlib.sha256(ascii((self, header_folders())).encode()).digest()
+        return cached(f"{label} for the CPU", None if "__has_include" in self.code else key, run)
+
+    def _compile(self) -> tuple[bytes, str, Stamps]:
+        with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as name:
+            folder = Path(name)
+            prefix, unit, output = folder / ".prefix.h", folder / ".unit.cpp", folder / ".unit.o"
+            prefix.write_text(self.prefix)
+            unit.write_bytes(self.code.encode())
+            header = self._find_precompiled(prefix)
+            if header:
+                Path(f"{prefix}.gch").symlink_to(f"/proc/self/fd/{header.descriptor}")
+            log, stamps = self._run(["-include", str(prefix), *self.late_flags, "-c"], unit, output, header)
+            return output.read_bytes(), log, stamps
+
+    def _find_precompiled(self, prefix: Path) -> _Precompiled | None:
+        if not self.may_precompile or self.compiler.is_clang:
+            return None
+        key = (self.compiler, tuple(self.flags), self.prefix)
+        with _lock:
+            header = _precompiled.pop(key, None)
+            if not header or not are_current(header.stamps):
+                output = prefix.with_name(".precompiled")
+                _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, output)
+                if not are_certain(stamps):
+                    return None
+                header = _Precompiled(output, stamps)
+            if len(_precompiled) == _MOST_PRECOMPILED:
+                del _precompiled[next(iter(_precompiled))]
+            _precompiled[key] = header
+            return header
+
+    def _run(
+        self, arguments: list[str], source: Path, output: Path, header: _Precompiled | None = None
+    ) -> tuple[str, Stamps]:
+        rule, started = output.with_name(".rule"), time.time_ns()
+        # To name a folder that the compiler has already would move it, and break its #include_next.
+        search = [f"-isystem{folder}" for folder in header_folders() if folder not in self.compiler.folders]
+        outputs = ["-MD", "-MT", "unit", "-MF", str(rule), "-o", str(output)]
+        succeeded, log = self.compiler.run(
+            [*self.flags, *search, *outputs, *arguments, str(source)],
+            [header.descriptor] if header else [],
+        )
+        if not succeeded:
+            raise Rejected(log)
+        included = {path for path in _prerequisites(rule) if not path.startswith(str(output.parent))}
+        included |= {path for path, stamp in (header.stamps if header else {}).items() if stamp}
+        return log, stamp_includes(included, self.user_folders, system_roots(self.compiler), started)
+
+
+def _prerequisites(rule: Path) -> list[str]:
+    """The files in a rule for make."""
+    words = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule.read_bytes()).replace("\\\n", " "))
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words[1:]]
+
+
+def link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequence[str]) -> bytes:
+    """A shared library of object files and other libraries. A failure raises Rejected, with the bare log."""
+
+    def run() -> tuple[Compiled, Stamps]:
+        with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
+            paths = [Path(folder, f"{number}.o") for number in range(len(inputs))]
+            for path, code in zip(paths, inputs, strict=True):
+                path.write_bytes(code)
+            output = Path(folder, "library.so")
+            succeeded, log = compiler.run([*flags, *map(str, paths), "-o", str(output)])
+            if not succeeded:
+                raise Rejected(log.replace(f"{folder}/", ""))
+            return Compiled(output.read_bytes(), {}, ""), {}
+
+    # A kernel may share its name with a function of the C library, so the library's own names come first.
+    flags = ["-shared", "-pthread", "-Wl,-Bsymbolic,--no-undefined,-z,noexecstack", *flags]
+    digests = [hashlib.sha256(code).hexdigest() for code in inputs]
+    key = hashlib.sha256(ascii((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
+    return cached(f"the library of {label}", key.digest(), run).code

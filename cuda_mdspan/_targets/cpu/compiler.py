@@ -1,0 +1,94 @@
+"""Finds the host's C++ compiler, and runs it."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cuda_mdspan._model.errors import CompileError
+
+_HOW_TO_GET_ONE = (
+    "Install g++ 11 or clang++ 14, or newer (for example `apt install g++` or `conda install gxx`), "
+    "or set CXX to the one that you have."
+)
+# What changes the headers that a compiler finds.
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+
+
+class Compiler(NamedTuple):
+    command: tuple[str, ...]
+    #: Its version and where it looks for headers, for the keys of the cache.
+    identity: str
+    #: The folders of the system's headers.
+    folders: tuple[str, ...]
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang version" in self.identity
+
+    def run(self, arguments: Sequence[str], descriptors: Sequence[int] = ()) -> tuple[bool, str]:
+        """Whether it succeeded, and what it said."""
+        return _run([*self.command, *arguments], descriptors)
+
+
+def find_compiler() -> str:
+    """The path of the compiler that the CPU target uses: ``$CXX``, or else g++, clang++ or c++.
+
+    Raises
+    ------
+    CompileError
+        If there is none.
+    """
+    return _find_command()[0]
+
+
+def host_compiler() -> Compiler:
+    return _examine(_find_command(), *map(os.environ.get, _SEARCH_VARIABLES))
+
+
+def _find_command() -> tuple[str, ...]:
+    chosen = os.environ.get("CXX", "").strip()
+    if not chosen:
+        if path := next(filter(None, map(shutil.which, ("g++", "clang++", "c++"))), None):
+            return (path,)
+        raise CompileError(f"The CPU target needs a C++ compiler, and none was found. {_HOW_TO_GET_ONE}")
+    try:
+        # As for make, CXX may hold flags.
+        program, *flags = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+    except ValueError as error:
+        raise CompileError(f"CXX is {chosen!r}, which cannot be read as a command: {error}.") from None
+    if path := shutil.which(program):
+        return (os.path.abspath(path), *flags)
+    raise CompileError(f"CXX is {chosen!r}, and there is no such program. {_HOW_TO_GET_ONE}")
+
+
+@functools.cache
+def _examine(command: tuple[str, ...], *_search_paths: str | None) -> Compiler:
+    succeeded, log = _run([*command, "-v", "-E", "-x", "c++", os.devnull, "-o", os.devnull])
+    version = re.search(r"^.*(gcc|clang) version .*\d", log, re.MULTILINE)
+    search = re.search(r"<\.\.\.> search starts here:\n(.*)\nEnd of search list", log, re.DOTALL)
+    if not (succeeded and version and search):
+        raise CompileError(
+            f"{shlex.join(command)} does not work as g++ or clang++ does. {_HOW_TO_GET_ONE}\n{log}".strip()
+        )
+    folders = tuple(line.strip() for line in search[1].splitlines())
+    return Compiler(command, repr((command, version[0], folders, os.uname().machine)), folders)
+
+
+def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> tuple[bool, str]:
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=descriptors,
+            env=os.environ | {"LC_ALL": "C"},  # Its messages are read here.
+        )
+    except (OSError, ValueError) as error:
+        raise CompileError(f"{command[0]} could not be run: {error}") from error
+    return done.returncode == 0, done.stdout.decode(errors="replace")

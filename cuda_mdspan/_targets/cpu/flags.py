@@ -1,0 +1,81 @@
+"""The host compiler's flags for a module's options."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuda_mdspan._compile.source import Options
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._targets.cpu.compiler import Compiler
+
+_ALWAYS = (
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-ffp-contract=off",
+    "-fstack-clash-protection",
+    "-fdiagnostics-color=never",
+    "-Wno-attributes",
+    "-Wno-psabi",
+    "-Wno-narrowing",
+    "-Wno-return-type",  # A function that does run off its end fails the launch.
+)
+_GCC = (
+    "-fno-gnu-unique",  # Each module has its own copy of an inline variable.
+    "-fno-extern-tls-init",  # `extern __shared__` in a template has no initialiser to call.
+    # A static variable stays, and is really read, although only set_global ever writes it.
+    "-fno-toplevel-reorder",
+    "-fno-ipa-reference-addressable",
+    "-fno-thread-jumps",  # Lanes that take different copies of one __activemask would not find each other.
+    "-fmax-errors=10",
+)
+_CLANG = ("-ferror-limit=10", "-Wno-pass-failed", "-Wno-unknown-attributes")
+
+
+def base_flags(compiler: Compiler, options: Options, check_bounds: bool) -> list[str]:
+    checks = "integer-divide-by-zero,return" + ",bounds" * check_bounds
+    # Nothing stops an optimising clang from folding a static variable. Above -O1, gcc merges the failure
+    # paths of different lines.
+    optimise = not (options.get("debug") or compiler.is_clang)
+    return [
+        f"-std={options['std']}",
+        "-O1" if optimise else "-O0",
+        "-gdwarf-4",  # addr2line takes the wrong file from version 5.
+        "-g2" if options.get("debug") else "-g1",  # Failures name their line, so lineinfo is always on.
+        f"-fsanitize={checks}",
+        f"-fno-sanitize-recover={checks}",
+        *_ALWAYS,
+        *(_CLANG if compiler.is_clang else _GCC),
+        *["-w"] * bool(options.get("disable_warnings")),
+    ]
+
+
+def preprocessor_flags(options: Options) -> list[str]:
+    """What may change the meaning of a header."""
+    macros = options.get("define_macro", [])
+    if isinstance(macros, tuple) and len(macros) == 2 and all(isinstance(part, str) for part in macros):
+        macros = [macros]
+    definitions = [
+        "=".join(map(str, macro)) if isinstance(macro, tuple) and len(macro) == 2 else macro
+        for macro in ([macros] if not isinstance(macros, list | tuple) else macros)
+    ]
+    return [
+        *(f"-D{text}" for text in _texts("define_macro", definitions)),
+        *(f"-U{name}" for name in _texts("undefine_macro", options.get("undefine_macro", []))),
+        *(f"-I{folder}" for folder in options["include_path"]),
+    ]
+
+
+def pre_include_flags(options: Options) -> list[str]:
+    paths = _texts("pre_include", options.get("pre_include", []))
+    # A word that starts with @ would be read as a file of more flags.
+    return [word for path in paths for word in ("-include", f"./{path}" if path.startswith("@") else path)]
+
+
+def _texts(option: str, value: object) -> Sequence[str]:
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) and item for item in items):
+        raise ArgumentError(f"The option {option} must be text, or a list of texts, not {value!r}.")
+    return items

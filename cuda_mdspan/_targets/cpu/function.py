@@ -1,0 +1,56 @@
+"""A kernel that runs on the host, within the limits that it would have on a GPU."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from cuda_mdspan._launch.native import Function
+from cuda_mdspan._model import limits
+from cuda_mdspan._model.errors import CompileError, LaunchError
+from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._targets.cpu import faults
+from cuda_mdspan._targets.cpu.objects import Resources
+
+_MAX_STATIC_SHARED = 48 << 10
+_MAX_PARAMETER_BYTES = 32764
+# The shared memory that a block can opt into, in KiB, by compute capability.
+_MAX_SHARED = {"75": 64, "80": 163, "87": 163, "90": 227, "100": 227, "103": 227, "110": 227}
+_MAX_SHARED_ELSEWHERE = 99
+
+
+def max_shared_bytes(arch: str) -> int:
+    return _MAX_SHARED.get(re.sub(r"\D", "", arch), _MAX_SHARED_ELSEWHERE) << 10
+
+
+class CpuFunction(Function):
+    """`run` takes the arguments' address and the shape. `locate` finds the user's line in a backtrace."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        needs: Resources,
+        max_shared: int,
+        run: Callable[[int, limits.Shape], faults.Report | None],
+        locate: Callable[[Sequence[int]], str],
+    ) -> None:
+        super().__init__(name, signature)
+        for what, size, limit in (
+            ("static shared memory", needs.static_shared_bytes, _MAX_STATIC_SHARED),
+            ("parameters", sum(parameter.size for parameter in signature), _MAX_PARAMETER_BYTES),
+        ):
+            if size > limit:
+                raise CompileError(f"{name}() has {size} bytes of {what}, and a GPU's limit is {limit}.")
+        self.max_threads = needs.max_threads
+        self._static_shared, self._max_shared = needs.static_shared_bytes, max_shared
+        self._run, self._locate = run, locate
+
+    def admit(self, shape: limits.Shape) -> None:
+        if shape.cluster or shape.cooperative:
+            what = "clusters" if shape.cluster else "a cooperative launch"
+            raise LaunchError(f"{self.name}(): the CPU target cannot run {what}. Use target='cuda'.")
+        if self._static_shared + shape.shared > self._max_shared:
+            raise limits.too_much_shared(self.name, shape.shared, self._static_shared, self._max_shared)
+
+    def execute(self, shape: limits.Shape, arguments: int) -> None:
+        if report := self._run(arguments, shape):
+            raise faults.explain(self.name, report, self._locate(report.calls[: report.depth]))

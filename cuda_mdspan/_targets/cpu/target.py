@@ -1,0 +1,140 @@
+"""The CPU's side of the `Target` interface."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+
+from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.headers import include_lines
+from cuda_mdspan._compile.includes import as_prefixes
+from cuda_mdspan._compile.precompiled import leading_includes
+from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._reflect import reflection
+from cuda_mdspan._targets.cpu import build, diagnostics, flags
+from cuda_mdspan._targets.cpu.compiler import host_compiler
+from cuda_mdspan._targets.cpu.function import CpuFunction, max_shared_bytes
+from cuda_mdspan._targets.cpu.library import Library
+from cuda_mdspan._targets.cpu.objects import ObjectFile
+from cuda_mdspan._targets.cpu.runner import Entry, runner_for
+from cuda_mdspan._targets.gpu.target import DEFAULT_ARCH
+
+_PRELUDE = "cuda_mdspan/detail/cpu/prelude.cuh"
+_BOUNDS_HEADER = "cuda_mdspan/detail/bounds/cpu.cuh"
+_DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared"
+
+_read = functools.lru_cache(maxsize=4)(ObjectFile)
+
+
+class CpuTarget:
+    runs_on_host = True
+
+    def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
+        self._source, self._options = source, options
+        self._check_bounds = check_bounds is None or bool(check_bounds)
+        self._compiler = host_compiler()
+        self.runner = runner_for(self._compiler)
+        self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
+        # The compiler quotes a line, and a debugger shows it, only from a file.
+        self._path = source.shown_name({"lineinfo": True})
+        self._libraries: dict[bytes, Library] = {}
+
+    def compile(
+        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = ()
+    ) -> Compiled:
+        names = list(dict.fromkeys(kernels))
+
+        def finish(code: bytes, log: str) -> Compiled:
+            symbols = {name: _read(code).pointee(f"cuda_mdspan_kernel_{at}") for at, name in enumerate(names)}
+            return Compiled(code, symbols, diagnostics.tidy(self._with_own_name(log)))
+
+        try:
+            return self._unit(names, questions, headers).compile(self._source.name, finish)
+        except Rejected as error:
+            raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
+
+    def _unit(self, names: list[str], questions: str, headers: Sequence[str]) -> build.Unit:
+        user_folders = self._source.user_folders(self._options)
+        if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
+            headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
+        code = include_lines(headers, self._options) + Source(
+            self._source.text, self._path, True
+        ).for_compiler(self._options)
+        code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
+        for at, name in enumerate(names):
+            code += f"auto* cuda_mdspan_kernel_{at} = &{name};\n"
+            if questions:
+                code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for(&{name});\n"
+        preprocessor = flags.preprocessor_flags(self._options)
+        return build.Unit(
+            self._compiler,
+            [*flags.base_flags(self._compiler, self._options, self._check_bounds), *preprocessor],
+            code,
+            prefix=include_lines(
+                [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds], self._options
+            ),
+            may_precompile=not preprocessor,
+            user_folders=user_folders,
+            late_flags=[f"-iquote{self._source.folder or '.'}", *flags.pre_include_flags(self._options)],
+        )
+
+    def _with_own_name(self, text: str) -> str:
+        return text.replace(self._path, self._source.name)
+
+    def kernel_symbols(self, compiled: Compiled) -> list[str]:
+        return _read(compiled.code).kernels()
+
+    def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
+        return _read(compiled.code).variables()
+
+    def load(self, compiled: Compiled, kernels: Sequence[str], headers: Sequence[str]) -> "CpuImage":
+        return CpuImage(self, compiled.code, self._link(compiled.code))
+
+    def _link(self, code: bytes) -> Library:
+        aliases = [f'-Wl,--defsym="{name}"={_DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
+        try:
+            linked = build.link(
+                self._compiler, self._source.name, [code, self.runner.code], [*aliases, "-Wl,--wrap=exit"]
+            )
+        except Rejected as error:
+            log = self._with_own_name(str(error))
+            raise CompileError(f"{self._source.name} did not link:\n{log}") from None
+        library = self._libraries[code] = Library(linked, keep_file=bool(self._options.get("debug")))
+        return library
+
+    def find_invoker(self, probe: Compiled, name: str) -> int:
+        """The function that calls a kernel of this one's type. Only the probe knew that type."""
+        library = self._libraries.get(probe.code) or self._link(probe.code)
+        pointer = library.address(f"cuda_mdspan_invoker_{list(probe.symbols).index(name)}")
+        return ctypes.c_size_t.from_address(pointer).value
+
+    def locate(self, library: Library, calls: Sequence[int]) -> str:
+        """The innermost line of a backtrace that is not in a header of the system's, CUDA's or ours."""
+        roots = as_prefixes(build.system_roots(self._compiler))
+        for path, line in library.lines(calls):
+            if not path.startswith(roots) and not path.endswith(reflection.PROBE_FILE):
+                return f"{self._with_own_name(path)}:{line}"
+        return ""
+
+
+class CpuImage:
+    def __init__(self, target: CpuTarget, code: bytes, library: Library) -> None:
+        self._target, self._code, self._library = target, code, library
+
+    def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> CpuFunction:
+        target, library = self._target, self._library
+        needs = _read(self._code).describe(symbol)
+        shared = library.address("cuda_mdspan_find_dynamic_shared") if needs.uses_dynamic_shared else None
+        run = functools.partial(
+            target.runner.run, Entry(target.find_invoker(probe, name), library.address(symbol), shared)
+        )
+        locate = functools.partial(target.locate, library)
+        return CpuFunction(name, signature, needs, target.max_shared, run, locate)
+
+    def write(self, symbol: str, data: bytes) -> None:
+        ctypes.memmove(self._library.address(symbol), data, len(data))
+
+    def read(self, symbol: str, size: int) -> bytes:
+        return ctypes.string_at(self._library.address(symbol), size)

@@ -1,0 +1,1 @@
+"""The GPU target: NVRTC compiles, cuda.core loads, and `_launch/gpu` launches."""

@@ -1,0 +1,40 @@
+"""The record that a GPU image keeps of a failed bounds check."""
+
+import contextlib
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cuda_mdspan._model.errors import bounds_error
+from cuda_mdspan._model.signature import MAX_RANK
+from cuda_mdspan._targets.gpu.memory import copy_from_device, copy_to_device, variable_address, wait_for
+
+# `gpu_failure` in detail/bounds/gpu.cuh
+_SYMBOL = "cuda_mdspan_failure"
+_RECORD = struct.Struct(f"<2I3I3I{MAX_RANK}q{MAX_RANK}q")
+
+
+class FailureRecord:
+    """A checked launch has its image's record to itself, from before it starts until it has been read."""
+
+    def __init__(self, library: Callable[[int], Any]) -> None:
+        self._library = library
+        self._lock = threading.Lock()
+        self._is_clear: set[int] = set()
+
+    @contextlib.contextmanager
+    def watch(self, kernel: str, device: int, stream: int) -> Iterator[None]:
+        address = variable_address(self._library(device), _SYMBOL)
+        with self._lock:
+            if device not in self._is_clear:
+                copy_to_device(device, address, bytes(_RECORD.size))
+            self._is_clear.discard(device)
+            yield
+            wait_for(stream, f"{kernel}(): the kernel")
+            kind, rank, *words = _RECORD.unpack(copy_from_device(device, address, _RECORD.size))
+            if not kind:
+                self._is_clear.add(device)
+                return
+        found, extents = words[6:][:rank], words[6 + MAX_RANK :][:rank]
+        raise bounds_error(kernel, words[:3], words[3:6], found, extents, mismatch=kind == 2)

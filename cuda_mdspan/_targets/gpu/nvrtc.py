@@ -1,0 +1,167 @@
+"""Compiles to a cubin with NVRTC, through cuda.core."""
+
+import contextlib
+import io
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+
+from cuda.core import Program, ProgramOptions
+from cuda.core.utils import make_program_cache_key
+
+from cuda_mdspan._compile import diagnostics
+from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.headers import early_macros, include_lines, system_folders
+from cuda_mdspan._compile.includes import Stamps, are_certain, in_doubt, stamp_includes
+from cuda_mdspan._compile.precompiled import Precompiled, Shelf, is_worth_it, leading_includes
+from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._reflect import elf
+from cuda_mdspan._reflect.reflection import PROBE_FILE
+from cuda_mdspan._targets.gpu.scan import Scan
+
+# A user who sets one of these wants a real compile, of their own making.
+_HANDS_OFF = ("pch", "create_pch", "use_pch", "pch_dir", "time", "fdevice_time_trace", "use_bundled_headers")
+_DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
+# Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
+_HEAP_MOVED = "incompatible precompiled header"
+
+_shelf = Shelf()
+os.register_at_fork(after_in_child=lambda: Shelf.__init__(_shelf))
+
+
+class Unit:
+    """One compile: `first` headers, the source's own, `headers`, the source, and then our `questions`."""
+
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        *,
+        first: Sequence[str],
+        headers: Sequence[str],
+        questions: str,
+        names: Sequence[str],
+    ) -> None:
+        self._source, self._names = source, list(names)
+        self._user_folders = source.user_folders(options)
+        # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
+        self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
+        self._options["include_path"] = [*options["include_path"], *system_folders()]
+        if "define_macro" in options:
+            self._options["define_macro"] = early_macros(options) or None
+        pre_includes = options.get("pre_include") or []
+        self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
+        self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
+        leading = leading_includes(source.text, self._user_folders, system_folders())
+        self._prefix = include_lines([*first, *leading, *headers], options)
+        self._precompiles = is_worth_it([*first, *leading, *headers]) and not options.get("pre_include")
+        self._code = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + source.for_compiler(options)
+        self._code += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
+
+    def compile(self) -> Compiled:
+        return cached(f"{self._source.name} for {self._options['arch']}", self._cache_key(), self._compile)
+
+    def _cache_key(self) -> bytes | None:
+        if not self._is_ours or "__has_include" in self._source.text:
+            return None
+        with _explained():
+            key: bytes = make_program_cache_key(
+                code=self._code,
+                code_type="c++",
+                options=ProgramOptions(**self._options),
+                target_type="cubin",
+                name_expressions=self._names,
+                # The included files are known only afterwards, so the entry itself lists and stamps them.
+                extra_digest=b"stamped",
+            )
+        return key
+
+    def _compile(self) -> tuple[Compiled, Stamps]:
+        started, scan = time.time_ns(), Scan(self._user_folders, system_folders())
+        compiled = self._run_precompiled(scan) if self._is_ours and self._precompiles else None
+        return compiled or self._run(self._code, self._names)[0], self._stamp(scan, self._code, started)
+
+    def _stamp(self, scan: Scan, code: str, started: int) -> Stamps:
+        scan.follow(code, self._pre_includes)
+        stamps = stamp_includes(scan.files, self._user_folders, system_folders(), started)
+        return stamps if scan.is_complete else in_doubt(stamps)
+
+    def _run_precompiled(self, scan: Scan) -> Compiled | None:
+        """A full or read-only disk costs the precompiled header, and no more."""
+        key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
+        with _shelf.lock:
+            try:
+                if not (header := _shelf.get(key) or self._precompile(key, scan)):
+                    return None
+                compiled, log = self._run(self._code, self._names, use_pch=header.path)
+            except OSError:
+                return None
+            except diagnostics.Rejected as error:
+                if not re.search(_DISK_TROUBLE, str(error)):
+                    raise
+                _shelf.discard(key)
+                return None
+            if _HEAP_MOVED in log:
+                _shelf.discard(key)
+            return compiled
+
+    def _precompile(self, key: str, scan: Scan) -> Precompiled | None:
+        """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
+        stamps = self._stamp(scan, self._prefix, time.time_ns())
+        if not are_certain(stamps) or scan.has_user_files:
+            return None
+        with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
+            try:
+                self._run(self._prefix, [], create_pch=f"{folder}/pch")
+            except diagnostics.Rejected:
+                return None  # The compile proper shows the error in its place.
+            return _shelf.add(key, f"{folder}/pch", stamps)
+
+    def _run(self, code: str, names: list[str], **extra: object) -> tuple[Compiled, str]:
+        """The result, and the log before it was tidied."""
+        log = io.StringIO()
+        # NVRTC's own cache would only hold a second copy, and could answer without making a header.
+        options = self._options | {"no_cache": self._is_ours or None} | extra
+        with _explained(self._source.name):
+            # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
+            result = Program(code, "c++", ProgramOptions(**options)).compile("cubin", names, log)
+        symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
+        said = log.getvalue()
+        return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(said)), said
+
+
+@contextlib.contextmanager
+def _explained(name: str = "") -> Iterator[None]:
+    """cuda.core has no public exception for a failed compile, so we go by its text."""
+    try:
+        yield
+    except Exception as error:
+        _, found, log = str(error).partition("compilation log:")
+        if found:
+            raise diagnostics.rejection(name, diagnostics.tidy(log)) from None
+        missing = "nvrtc" in str(error).lower() and re.search(
+            "not ?found|failure finding", repr(error).lower()
+        )
+        hint = "\nRun `pip install nvidia-cuda-nvrtc`." if missing else ""
+        raise CompileError(f"NVRTC could not be run with these options: {error}{hint}") from error
+
+
+def _unescape_paths(code: bytes) -> bytes:
+    """Mends the paths in debug sections, where NVRTC spells a non-ASCII byte as an octal escape.
+
+    Nothing may move, so each path is padded to its old length with slashes that change nothing.
+    """
+
+    def mend(found: re.Match[bytes]) -> bytes:
+        path = re.sub(rb"\\([23][0-7]{2})", lambda escape: bytes([int(escape[1], 8)]), found[0])
+        return (b"/" if path.startswith(b"/") else b".").ljust(len(found[0]) - len(path), b"/") + path
+
+    mended = bytearray(code)
+    for section in elf.sections(code):
+        if ".debug_" in section.name:
+            part = slice(section.offset, section.offset + section.size)
+            mended[part] = re.sub(rb"(?:/|(?<=\0))[ -~]*\\[23][0-7]{2}[ -~]*(?=\0)", mend, code[part])
+    return bytes(mended)

@@ -1,0 +1,134 @@
+// The axes of several arrays of one shape, in the order that suits their strides.
+#pragma once
+
+#include <cuda_mdspan/detail/algorithms/for_each_index.cuh>
+
+namespace cuda_mdspan::detail {
+
+template <class Integer>
+CUDA_MDSPAN_INLINE Integer magnitude(Integer stride) {
+  return stride < 0 ? -stride : stride;
+}
+
+// The axes of one box of `Count` arrays, the fastest first. Every loop over them is unrolled, which keeps
+// all this in registers.
+template <int Rank, int Count>
+struct axes {
+  int extents[Rank], strides[Count][Rank], starts[Count]{};
+
+  // An axis of length 1 gets a stride of zero.
+  CUDA_MDSPAN_INLINE axes(const long long (&lengths)[Rank], const long long (&steps)[Count][Rank]) {
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      extents[r] = static_cast<int>(lengths[r]);
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        strides[k][r] = extents[r] == 1 ? 0 : static_cast<int>(steps[k][r]);
+      }
+    }
+  }
+
+  CUDA_MDSPAN_INLINE int count() const {
+    int product = 1;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      product *= extents[r];
+    }
+    return product;
+  }
+
+  // Whether every array is one run of memory, in this order of axes.
+  CUDA_MDSPAN_INLINE bool is_dense() const {
+    int expected = 1;
+    bool dense = true;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        dense &= extents[r] == 1 || strides[k][r] == expected;
+      }
+      expected *= extents[r];
+    }
+    return dense;
+  }
+
+  // Makes the first array's memory rise with every axis, sorts by its strides, and merges what can merge.
+  CUDA_MDSPAN_INLINE void simplify() {
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      const bool flips = strides[0][r] < 0;
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        starts[k] += flips ? (extents[r] - 1) * strides[k][r] : 0;
+        strides[k][r] = flips ? -strides[k][r] : strides[k][r];
+      }
+    }
+    sort();
+#pragma unroll
+    for (int r = Rank - 1; r > 0; --r) {
+      bool merges = true;
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        merges &= strides[k][r] == static_cast<long long>(strides[k][r - 1]) * extents[r - 1];
+      }
+      if (merges) {
+        extents[r - 1] *= extents[r];
+        extents[r] = 1;
+#pragma unroll
+        for (int k = 0; k < Count; ++k) {
+          strides[k][r] = 0;
+        }
+      }
+    }
+    sort();
+  }
+
+  CUDA_MDSPAN_INLINE void swap_if(bool condition, int a, int b) {
+    const auto swap = [condition](int& x, int& y) {
+      const int old = x;
+      x = condition ? y : x;
+      y = condition ? old : y;
+    };
+    swap(extents[a], extents[b]);
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      swap(strides[k][a], strides[k][b]);
+    }
+  }
+
+  // The offset of a position in array k. The sum wraps, so a position outside the box does no harm.
+  CUDA_MDSPAN_INLINE int offset(int k, const unsigned (&digits)[Rank]) const {
+    unsigned sum = starts[k];
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      sum += digits[r] * strides[k][r];
+    }
+    return static_cast<int>(sum);
+  }
+
+private:
+  // A stride of zero, as every axis of length 1 has, sorts last.
+  CUDA_MDSPAN_INLINE bool is_misplaced(int r) const {
+    return unsigned(strides[0][r] - 1) > unsigned(strides[0][r + 1] - 1);
+  }
+
+  CUDA_MDSPAN_INLINE void sort() {
+    bool sorted = true;
+#pragma unroll
+    for (int r = 0; r + 1 < Rank; ++r) {
+      sorted &= !is_misplaced(r);
+    }
+    if (sorted) {
+      return;
+    }
+#pragma unroll
+    for (int pass = 1; pass < Rank; ++pass) {
+#pragma unroll
+      for (int r = 0; r + pass < Rank; ++r) {
+        swap_if(is_misplaced(r), r, r + 1);
+      }
+    }
+  }
+};
+
+} // namespace cuda_mdspan::detail

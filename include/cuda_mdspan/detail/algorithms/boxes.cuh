@@ -1,0 +1,130 @@
+// Gives each block a box of the arrays in which positions and offsets are 32-bit numbers. For most arrays
+// that is the whole.
+#pragma once
+
+#include <cuda_mdspan/detail/algorithms/axes.cuh>
+
+namespace cuda_mdspan::detail {
+
+CUDA_MDSPAN_INLINE int bit_width(count_t value) { return 64 - __clzll(value); }
+
+// The blocks that take part, and this one's number among them. A block has a cost before its first
+// element, so one that would get only a few is better left out.
+struct crew {
+  count_t block, blocks;
+
+  // As many of the grid's blocks as give each thread about `each` elements, a power of two.
+  CUDA_MDSPAN_INLINE crew(count_t count, unsigned each) : block{block_in_grid()}, blocks{blocks_in_grid()} {
+    const count_t wanted = ((count - 1) >> bit_width(threads_in_block() * each - 1)) + 1;
+    blocks = wanted < blocks ? wanted : blocks;
+  }
+
+  CUDA_MDSPAN_INLINE bool has_this_block() const { return block < blocks; }
+  CUDA_MDSPAN_INLINE count_t thread() const { return block * threads_in_block() + thread_in_block(); }
+  CUDA_MDSPAN_INLINE count_t threads() const { return blocks * threads_in_block(); }
+};
+
+template <class Array>
+using element_of = typename Array::element_type;
+
+template <class Array>
+CUDA_MDSPAN_INLINE element_of<Array>* first_element(const Array& x) {
+  static_assert(cuda::std::is_same_v<typename Array::reference, element_of<Array>&>,
+                "the array's accessor must give plain references");
+  return &x.accessor().access(x.data_handle(), origin_of(x));
+}
+
+// Rank 0 counts as one axis of length 1.
+template <class Array>
+inline constexpr int axes_in = Array::rank() > 0 ? Array::rank() : 1;
+
+template <class Lead, class... Others>
+using axes_of = axes<axes_in<Lead>, 1 + sizeof...(Others)>;
+
+// The shape and strides of `Count` arrays, the last axis first.
+template <int Rank, int Count>
+struct wide_axes {
+  long long extents[Rank]{1}, strides[Count][Rank]{};
+
+  template <class Lead, class... Others>
+  CUDA_MDSPAN_INLINE explicit wide_axes(const Lead& lead, const Others&... others) {
+    if constexpr (Lead::rank() > 0) {
+#pragma unroll
+      for (int r = 0; r < Rank; ++r) {
+        const long long found[]{stride_of(lead, Rank - 1 - r), stride_of(others, Rank - 1 - r)...};
+        extents[r] = lead.extent(Rank - 1 - r);
+#pragma unroll
+        for (int k = 0; k < Count; ++k) {
+          strides[k][r] = found[k];
+        }
+      }
+    }
+  }
+
+  CUDA_MDSPAN_INLINE long long offset(int k, const count_t (&digits)[Rank]) const {
+    long long sum = 0;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      sum += static_cast<long long>(digits[r]) * strides[k][r];
+    }
+    return sum;
+  }
+
+  // The axis that reaches farthest, or -1 if the box is small enough.
+  CUDA_MDSPAN_INLINE int axis_to_halve() const {
+    count_t count = 1, total = 0, farthest = 0;
+    int axis = 0;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      count_t longest = 1;
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        longest |= magnitude(strides[k][r]); // At least the largest, and less than twice that.
+      }
+      const count_t reach = (extents[r] - 1) * longest;
+      axis = reach > farthest ? r : axis;
+      farthest = reach > farthest ? reach : farthest;
+      total += reach;
+      count *= extents[r];
+    }
+    return (count | total) > int_max ? axis : -1;
+  }
+};
+
+// Halves the box, and the crew with it, until the box is small or this block is alone in it.
+template <int Rank, int Count, cuda::std::size_t... K, class Small, class Single, class... T>
+CUDA_MDSPAN_INLINE void visit_own_box(wide_axes<Rank, Count> box, crew team, cuda::std::index_sequence<K...>,
+                                      Small& small, Single& single, T*... base) {
+  int axis;
+#pragma unroll 1
+  while ((axis = box.axis_to_halve()) >= 0 && team.blocks > 1) {
+    const bool upper = team.block % 2;
+    team.block /= 2;
+    team.blocks = (team.blocks + !upper) / 2;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      const long long skipped = r == axis && upper ? box.extents[r] - box.extents[r] / 2 : 0;
+      box.extents[r] -= r == axis && !upper ? box.extents[r] / 2 : skipped;
+      ((base += skipped * box.strides[K][r]), ...);
+    }
+  }
+  if (axis < 0) {
+    return small(axes<Rank, Count>(box.extents, box.strides), team, base...);
+  }
+  odometer<count_t, Rank>(box.extents)
+      .visit(thread_in_block(), threads_in_block(),
+             [&](position<count_t, Rank> at) { single(base[box.offset(K, at.digits)]...); });
+}
+
+// Shares arrays that are not empty out over the crew. Each block calls small(axes, crew, address...) for its
+// box, or, where there are too few blocks for small boxes, single(element...) for each of its elements.
+template <class Small, class Single, class Lead, class... Others>
+CUDA_MDSPAN_INLINE void visit_boxes(const crew& team, Small small, Single single, const Lead& lead,
+                                    const Others&... others) {
+  static_assert(((Others::rank() == Lead::rank()) && ...), "all arrays must have the same rank");
+  const wide_axes<axes_in<Lead>, 1 + sizeof...(Others)> whole(lead, others...);
+  visit_own_box(whole, team, cuda::std::index_sequence_for<Lead, Others...>{}, small, single,
+                first_element(lead), first_element(others)...);
+}
+
+} // namespace cuda_mdspan::detail

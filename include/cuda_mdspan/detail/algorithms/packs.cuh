@@ -1,0 +1,61 @@
+// Wide accesses, for arrays that are dense and aligned.
+#pragma once
+
+#include <cuda_mdspan/detail/algorithms/for_each_index.cuh>
+
+namespace cuda_mdspan::detail {
+
+template <class T>
+inline constexpr bool is_packable = (sizeof(T) & (sizeof(T) - 1)) == 0 && sizeof(T) <= 16 &&
+                                    cuda::std::is_trivially_copyable_v<T> && !cuda::std::is_volatile_v<T>;
+
+// As many elements as make 16 bytes of the widest type.
+template <class... T>
+CUDA_MDSPAN_INLINE constexpr int pack_width() {
+  int width = (is_packable<T> && ...) ? 16 : 1;
+  ((width = width * sizeof(T) > 16 && width > 1 ? 16 / sizeof(T) : width), ...);
+  return width;
+}
+
+template <class T, int Width>
+struct alignas(Width > 1 ? Width * sizeof(T) : alignof(T)) pack {
+  cuda::std::remove_cv_t<T> at[Width];
+};
+
+template <int Width, class T>
+CUDA_MDSPAN_INLINE bool is_aligned(T* address) {
+  return reinterpret_cast<cuda::std::uintptr_t>(address) % alignof(pack<T, Width>) == 0;
+}
+
+// How many elements come before the first aligned pack.
+template <int Width, class T>
+CUDA_MDSPAN_INLINE count_t head_length(T* address, count_t count) {
+  const count_t length = (0 - reinterpret_cast<cuda::std::uintptr_t>(address) / sizeof(T)) % Width;
+  return length < count ? length : count;
+}
+
+template <int Width, class T>
+CUDA_MDSPAN_INLINE pack<T, Width> load_pack(T* base, count_t index) {
+#ifdef __CUDA_ARCH__
+  return reinterpret_cast<const pack<T, Width>*>(const_cast<cuda::std::remove_cv_t<T>*>(base))[index];
+#else
+  union copy { // A host compiler holds us to the aliasing rules.
+    pack<T, Width> value;
+    copy() {}
+  } loaded;
+  __builtin_memcpy(static_cast<void*>(&loaded), const_cast<cuda::std::remove_cv_t<T>*>(base) + index * Width,
+                   sizeof(loaded));
+  return loaded.value;
+#endif
+}
+
+template <int Width, class T>
+CUDA_MDSPAN_INLINE void store_pack(T* base, count_t index, const pack<T, Width>& value) {
+#ifdef __CUDA_ARCH__
+  reinterpret_cast<pack<T, Width>*>(const_cast<cuda::std::remove_cv_t<T>*>(base))[index] = value;
+#else
+  __builtin_memcpy(const_cast<cuda::std::remove_cv_t<T>*>(base) + index * Width, &value, sizeof(value));
+#endif
+}
+
+} // namespace cuda_mdspan::detail

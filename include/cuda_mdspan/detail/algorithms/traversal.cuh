@@ -1,0 +1,126 @@
+// How transform and transform_reduce share their arrays out over the grid.
+#pragma once
+
+#include <cuda_mdspan/detail/algorithms/boxes.cuh>
+#include <cuda_mdspan/detail/algorithms/packs.cuh>
+
+namespace cuda_mdspan::detail {
+
+// The one piece of shared memory that all calls use in turn: a tile, or a block's partial results.
+inline constexpr int scratch_bytes = 64 * 66 * 4;
+struct alignas(16) scratch_space {
+  unsigned char bytes[scratch_bytes];
+};
+
+CUDA_MDSPAN_INLINE void* scratch() {
+  __shared__ scratch_space space;
+  return &space;
+}
+
+template <class Lead, class... Others>
+CUDA_MDSPAN_INLINE void require_same_extents([[maybe_unused]] const Lead& lead,
+                                             [[maybe_unused]] const Others&... others) {
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+  (check_same_extents(lead.extents(), others.extents()), ...);
+#endif
+}
+
+inline constexpr unsigned warp = 32;
+
+// How many elements each thread has in flight, where they are loaded one by one.
+template <class... T>
+inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 ? 4 : 8;
+
+// Where one thread's next elements lie in each of `Count` arrays. All are loaded before any is used, so
+// that the loads are in flight together.
+template <int Count, int Size>
+struct batch {
+  int offsets[Count][Size];
+  bool exists[Size];
+
+  // An input's elements need no default constructor, and no assignment.
+  template <class T>
+  union values {
+    cuda::std::remove_cv_t<T> at[Size];
+    CUDA_MDSPAN_INLINE values() {}
+  };
+
+  template <int Rank>
+  CUDA_MDSPAN_INLINE void add(int b, const axes<Rank, Count>& order, const unsigned (&at)[Rank],
+                              bool is_inside) {
+    exists[b] = is_inside;
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      offsets[k][b] = order.offset(k, at);
+    }
+  }
+
+  template <class T>
+  CUDA_MDSPAN_INLINE values<T> load(T* base, int k) const {
+    values<T> loaded;
+#pragma unroll
+    for (int b = 0; b < Size; ++b) {
+      if (exists[b]) {
+        ::new (static_cast<void*>(loaded.at + b)) cuda::std::remove_cv_t<T>(base[offsets[k][b]]);
+      }
+    }
+    return loaded;
+  }
+
+  // Calls use(b, value...) for each element.
+  template <class Use, class... Values>
+  CUDA_MDSPAN_INLINE void each(Use use, const Values&... loaded) const {
+#pragma unroll
+    for (int b = 0; b < Size; ++b) {
+      if (exists[b]) {
+        use(b, loaded.at[b]...);
+      }
+    }
+  }
+};
+
+// Calls visit(batch) for this thread's share of all elements. A warp's batches together are one run of
+// positions, so that a cache line that two of its loads share is fetched once.
+template <int Size, int Rank, int Count, class Visit>
+CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const crew& team, Visit visit) {
+  const odometer<unsigned, Rank> meter(order.extents);
+  const bool has_whole_warps = threads_in_block() % warp == 0;
+  const unsigned lane = has_whole_warps ? thread_in_block() % warp : 0;
+  const auto step = meter.read(has_whole_warps ? warp : 1);
+  meter.visit((team.thread() - lane) * Size + lane, team.threads() * Size, [&](position<unsigned, Rank> at) {
+    batch<Count, Size> found;
+#pragma unroll
+    for (int b = 0; b < Size; ++b, meter.advance(at, step)) {
+      found.add(b, order, at.digits, meter.is_inside(at));
+    }
+    visit(found);
+  });
+}
+
+// Calls whole(i, step) for each `Size` packs i, i + step, ... of this thread's share, and single(i) for
+// each of the rest. A block's packs are one run of memory.
+template <int Size, class Whole, class Single>
+CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const crew& team, Whole whole, Single single) {
+  const unsigned step = threads_in_block();
+  count_t i = team.block * step * Size + thread_in_block();
+#pragma unroll 1
+  for (; i + (Size - 1) * step < packs; i += team.threads() * Size) {
+    whole(i, step);
+  }
+#pragma unroll 1
+  for (; i < packs; i += step) {
+    single(i);
+  }
+}
+
+// Calls visit(i) for this thread's share of the elements before and after the packs.
+template <class Visit>
+CUDA_MDSPAN_INLINE void visit_ends(count_t head, count_t packed, count_t count, const crew& team,
+                                   Visit visit) {
+#pragma unroll 1
+  for (count_t i = team.thread(); i < count - packed; i += team.threads()) {
+    visit(i < head ? i : i + packed);
+  }
+}
+
+} // namespace cuda_mdspan::detail
