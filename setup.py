@@ -1,36 +1,51 @@
 """Builds the Cython launch path. Everything else is declared in pyproject.toml."""
 
-import os
+import ast
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-cores = len(os.sched_getaffinity(0))
-extensions = [
-    Extension(
-        ".".join(source.with_suffix("").parts),
-        [str(source)],
-        language="c++",
-        extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
-        libraries=["dl"],
-    )
-    for source in sorted(Path("cuda_mdspan/_native").glob("*.pyx"))
-]
+BUILD = Path("build/cython")
 
-if __name__ == "__main__":  # Cython's workers may import this file.
-    setup(
-        ext_modules=cythonize(
-            extensions,
-            nthreads=cores,
-            build_dir="build/cython",
-            compiler_directives={
-                "language_level": 3,
-                "auto_pickle": False,
-                "boundscheck": False,
-                "cdivision": True,
-                "wraparound": False,
-            },
-        ),
-        options={"build_ext": {"parallel": cores}},
+
+def shared_names() -> Iterator[str]:
+    """Cython's view of what is declared elsewhere. Nothing is imported, so a build needs no dependencies."""
+    yield "cdef enum:"
+    for path in sorted(Path("cuda_mdspan/_model").glob("*.py")):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ClassDef) and "enum.IntEnum" in map(ast.unparse, node.bases):
+                members = (ast.unparse(each) for each in node.body if isinstance(each, ast.Assign))
+                yield from (f"    {node.name.upper()}_{member}" for member in members)
+            elif ast.unparse(node).startswith("MAX_RANK ="):
+                yield f"    {ast.unparse(node)}"
+    names = re.findall(rb"\(\*(cu\w+)\)", Path("cuda_mdspan/_launch/gpu/api.pxi").read_bytes())
+    yield f"cdef list DRIVER_NAMES = {names}\n"
+
+
+generated, text = BUILD / "generated.pxi", "\n".join(shared_names())
+if not generated.exists() or generated.read_text() != text:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    generated.write_text(text)
+
+extension = Extension(
+    "cuda_mdspan._launch.native",
+    ["cuda_mdspan/_launch/native.pyx"],
+    language="c++",
+    extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
+    libraries=["dl"],
+)
+directives = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "boundscheck": False,
+    "cdivision": True,
+    "wraparound": False,
+}
+setup(
+    ext_modules=cythonize(
+        [extension], build_dir=str(BUILD), include_path=[str(BUILD)], compiler_directives=directives
     )
+)

@@ -3,8 +3,8 @@
 from cuda_mdspan import _legacy  # noqa: F401
 from cuda_mdspan._compile.headers import get_include
 from cuda_mdspan._graph import Graph
-from cuda_mdspan._kernel import Kernel
-from cuda_mdspan._launch.native import gpu_available, launch
+from cuda_mdspan._kernel import Kernel, launch
+from cuda_mdspan._launch.native import gpu_available
 from cuda_mdspan._model.errors import (
     ArgumentError,
     BoundsError,

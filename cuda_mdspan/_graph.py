@@ -1,4 +1,4 @@
-"""The Graph that users hold. Recording, rebinding and replaying are native, in `_native/graph.pyx`."""
+"""The Graph that users hold. Recording, rebinding and replaying are native, in `_launch/run/graph.pxi`."""
 
 from typing import Self
 

@@ -1,12 +1,19 @@
-"""The Kernel that users hold. The ways to launch it are native, in `_native/launch.pyx`."""
+"""The Kernel that users hold. The ways to launch it are native, in `_launch/run/launch.pxi`."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cuda_mdspan._catalog import core_kernels
-from cuda_mdspan._launch.native import Function, Instances, KernelBase, current_device, ensure_context
+from cuda_mdspan._launch.native import (
+    Function,
+    Instances,
+    KernelBase,
+    make_launch,
+)
 from cuda_mdspan._model.errors import ArgumentError, Error
 from cuda_mdspan._model.signature import Signature
+
+launch = make_launch(core_kernels)
 
 
 class Kernel(KernelBase):
@@ -58,17 +65,17 @@ class Kernel(KernelBase):
     @property
     def attributes(self) -> Any:
         """As `cuda.core.Kernel.attributes`."""
-        return self._core_kernel().attributes
+        return self._compiled().core_kernel().attributes
 
     @property
     def occupancy(self) -> Any:
         """As `cuda.core.Kernel.occupancy`."""
-        return self._core_kernel().occupancy
+        return self._compiled().core_kernel().occupancy
 
     @property
     def handle(self) -> Any:
         """As `cuda.core.Kernel.handle`."""
-        return self._core_kernel().handle
+        return self._compiled().core_kernel().handle
 
     def _compiled(self) -> Function:
         if self._function is None:
@@ -77,13 +84,6 @@ class Kernel(KernelBase):
                 "or give the template arguments to get_kernel."
             )
         return self._function
-
-    def _core_kernel(self) -> Any:
-        find = getattr(self._compiled(), "core_kernel", None)
-        if find is None:
-            raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")
-        ensure_context()
-        return find(current_device())
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(

@@ -11,7 +11,7 @@ from cuda.bindings import driver
 
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.source import Source, read_options
-from cuda_mdspan._launch.native import KernelBase, check_status, current_device, on_device, set_adopter
+from cuda_mdspan._launch.native import KernelBase, check_status, current_device, on_device
 from cuda_mdspan._model.elements import Element, Kind
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.refusals import brief, type_name
@@ -133,6 +133,3 @@ def _reflect(name: str, parameters: str, preamble: str) -> Signature:
     except Rejected as error:
         raise CompileError(str(error)) from None
     return reflection.to_signature(name, reflection.read_answers(code)[0])
-
-
-set_adopter(adopt)

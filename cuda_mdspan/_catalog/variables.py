@@ -1,24 +1,20 @@
 """A module's `__device__` and `__constant__` variables, across all its images."""
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from cuda_mdspan._catalog.compiler import Compiler
+from cuda_mdspan._catalog.values import Packer
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._launch.gpu.sharing import as_numpy
-from cuda_mdspan._launch.native import current_device, on_device, pack_variable
 from cuda_mdspan._model.elements import to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
-from cuda_mdspan._model.refusals import ArrayInfo, Refusal, explain
-from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
+from cuda_mdspan._model.signature import Form
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.names import check_name, is_local_to, variable_name
 from cuda_mdspan._reflect.reflection import Variable
-from cuda_mdspan._targets.gpu.memory import copy_from_device, synchronize
 from cuda_mdspan._targets.protocol import Image
 
 
@@ -67,15 +63,11 @@ class Variables:
             raise ArgumentError(
                 f"{subject} is const, and the compiler may have built its value into the code."
             )
-        if variable.item.form is Form.VALUE:
-            self.store(name, self._pack(subject, variable.item, variable.shape, value))
-            return
-        # Addresses: their arrays must be the target's own, and must live as long as the variable holds them.
-        kept: list[object] = []
-        self.store(name, self._pack_addresses(subject, variable.item, variable.shape, value, kept))
-        self.arrays[name] = kept
-        if not any(self.values[name]):
-            del self.arrays[name]
+        packer = Packer(self._target.function_type)
+        self.store(name, packer.pack(subject, variable.item, variable.shape, value))
+        self.arrays.pop(name, None)
+        if packer.kept:
+            self.arrays[name] = packer.kept
 
     def store(self, name: str, data: bytes) -> None:
         for image, symbols in self._images:
@@ -117,51 +109,3 @@ class Variables:
             return not self._type(check_name(name, "variable")).is_const
         except CompileError:
             return True
-
-    def _pack(self, subject: str, item: Parameter, shape: tuple[int, ...], value: object) -> bytes:
-        if not shape:
-            return pack_variable(subject, item, value)[0]
-        if isinstance(value, list | tuple):
-            return b"".join(
-                self._pack(part, item, shape[1:], each) for part, each in _rows(subject, shape, value)
-            )
-        _, array, is_host, _owners = pack_variable(subject, _as_input(item, shape), value)
-        assert array is not None
-        return as_numpy(array).tobytes() if is_host else _fetch(array)
-
-    def _pack_addresses(
-        self, subject: str, item: Parameter, shape: tuple[int, ...], value: object, kept: list[object]
-    ) -> bytes:
-        if shape:
-            rows = _rows(subject, shape, value)
-            return b"".join(self._pack_addresses(part, item, shape[1:], each, kept) for part, each in rows)
-        data, array, is_host, owners = pack_variable(subject, item, value)
-        if array is not None and is_host != self._target.runs_on_host:
-            raise explain(subject, item, value, array, Refusal("not storable" if is_host else "device array"))
-        kept.append((value, owners))
-        return data
-
-
-def _rows(subject: str, shape: tuple[int, ...], value: object) -> list[tuple[str, object]]:
-    if not isinstance(value, list | tuple) or len(value) != shape[0]:
-        raise ArgumentError(f"{subject} has extent {shape[0]}, so it needs a sequence of that many items.")
-    return [(f"{subject}[{index}]", each) for index, each in enumerate(value)]
-
-
-def _as_input(item: Parameter, shape: tuple[int, ...]) -> Parameter:
-    """An array variable takes what a const mdspan of its element and its static extents would."""
-    unstored = (Field(),) * len(shape)
-    mapping = Mapping(Layout.SIGNED, shape, "int64_t", 2**63 - 1, True, Field(), unstored, unstored, Field())
-    declared = item.type + "".join(f"[{extent}]" for extent in shape)
-    return dataclasses.replace(item, type=declared, size=1, form=Form.MDSPAN, mapping=mapping)
-
-
-def _fetch(array: ArrayInfo) -> bytes:
-    """A device array's elements, in C order."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
-    below = -sum(reach for reach in reaches if reach < 0)
-    device = array.device if array.device >= 0 else current_device()
-    with on_device(device):
-        synchronize()
-        span = copy_from_device(device, array.address - below, sum(map(abs, reaches)) + array.element.size)
-    return np.ndarray(array.shape, f"V{array.element.size}", span, below, array.strides).tobytes()

@@ -24,8 +24,8 @@ class Image(Protocol):
 class Target(Protocol):
     """Compiles one module's source. It is made from a Source, its Options, and `check_bounds` or None."""
 
-    #: Whether kernels use host memory in place.
-    runs_on_host: bool
+    #: A function of this type with no code checks a variable's value as this target's kernels would.
+    function_type: type[Function]
 
     def compile(
         self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = ()

@@ -74,7 +74,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_the_reference_has_every_environment_variable():
-    sources = [*Path(cm.__file__).parent.rglob("*.py"), *ROOT.glob("cuda_mdspan/**/*.pyx")]
+    sources = [*Path(cm.__file__).parent.rglob("*.py"), *ROOT.glob("cuda_mdspan/**/*.pxi")]
     used = {name for source in sources for name in re.findall(r'"(CUDA_MDSPAN_[A-Z_]+)"', read(source))}
     assert "CUDA_MDSPAN_TARGET" in used
     assert not used - set(re.findall(r"CUDA_MDSPAN_\w+", read(ROOT / "docs/api.md")))

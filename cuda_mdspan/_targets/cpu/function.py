@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from cuda_mdspan._launch.native import Function
 from cuda_mdspan._model import limits
-from cuda_mdspan._model.errors import CompileError, LaunchError
+from cuda_mdspan._model.errors import CompileError, Error, LaunchError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._targets.cpu import faults
 from cuda_mdspan._targets.cpu.objects import Resources
@@ -43,6 +44,9 @@ class CpuFunction(Function):
         self.max_threads = needs.max_threads
         self._static_shared, self._max_shared = needs.static_shared_bytes, max_shared
         self._run, self._locate = run, locate
+
+    def core_kernel(self) -> NoReturn:
+        raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")
 
     def admit(self, shape: limits.Shape) -> None:
         if shape.cluster or shape.cooperative:

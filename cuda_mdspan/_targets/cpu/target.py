@@ -10,6 +10,7 @@ from cuda_mdspan._compile.headers import include_lines
 from cuda_mdspan._compile.includes import as_prefixes
 from cuda_mdspan._compile.precompiled import leading_includes
 from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._launch.native import Function
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._reflect import reflection
@@ -29,7 +30,7 @@ _read = functools.lru_cache(maxsize=4)(ObjectFile)
 
 
 class CpuTarget:
-    runs_on_host = True
+    function_type: type[Function] = Function
 
     def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
         self._source, self._options = source, options

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, variable_address, wait_for
 from cuda_mdspan._model.errors import bounds_error
 from cuda_mdspan._model.signature import MAX_RANK
-from cuda_mdspan._targets.gpu.memory import copy_from_device, copy_to_device, variable_address, wait_for
 
 # `gpu_failure` in detail/bounds/gpu.cuh
 _SYMBOL = "cuda_mdspan_failure"

@@ -8,12 +8,10 @@ from cuda import core
 from cuda.bindings import driver
 
 from cuda_mdspan._launch.native import (
-    Function,
     GpuFunction,
-    GpuReplay,
-    Replay,
     check_status,
     current_device,
+    ensure_context,
     on_device,
 )
 from cuda_mdspan._model import limits
@@ -32,7 +30,12 @@ class CoreFunction(GpuFunction):
         self, name: str, signature: Signature, find: Callable[[int], Any], bounds: FailureRecord | None = None
     ) -> None:
         super().__init__(name, signature, bounds)
-        self.core_kernel = find
+        self._find = find
+
+    def core_kernel(self, device: int | None = None) -> Any:
+        if device is None:
+            ensure_context()
+        return self._find(current_device() if device is None else device)
 
     def load(self, device: int) -> tuple[int, int, bool]:
         with on_device(device):
@@ -74,9 +77,6 @@ class CoreFunction(GpuFunction):
                     f"{self.name}(): a cooperative launch of {math.prod(shape.grid)} blocks exceeds "
                     f"the limit of {most} that can run at once."
                 )
-
-    def replay(self, functions: list[Function], calls: list[object], device: int) -> Replay:
-        return GpuReplay(functions, calls, device if device >= 0 else current_device())
 
     def _admit_cluster(self, device: int, shape: limits.Shape) -> None:
         kernel = self.core_kernel(device)

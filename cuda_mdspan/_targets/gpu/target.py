@@ -1,4 +1,4 @@
-"""The GPU target: NVRTC compiles, cuda.core loads, and `_native/gpu.pyx` launches."""
+"""The GPU target: NVRTC compiles, cuda.core loads, and `_launch/gpu` launches."""
 
 import functools
 import re
@@ -11,7 +11,8 @@ from cuda import core
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.includes import require_unchanged
 from cuda_mdspan._compile.source import Options, Source
-from cuda_mdspan._launch.native import current_device, gpu_available, on_device
+from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
+from cuda_mdspan._launch.native import Function, GpuFunction, current_device, gpu_available, on_device
 from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._reflect import elf, patterns, reflection
@@ -19,7 +20,6 @@ from cuda_mdspan._reflect.names import variable_name
 from cuda_mdspan._targets.gpu import nvrtc
 from cuda_mdspan._targets.gpu.bounds import FailureRecord
 from cuda_mdspan._targets.gpu.function import CoreFunction
-from cuda_mdspan._targets.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
 
 #: What is compiled for when there is no GPU to ask and no `arch` was given.
 DEFAULT_ARCH = "sm_90"
@@ -38,7 +38,7 @@ def _arch(device: int) -> str:
 
 
 class GpuTarget:
-    runs_on_host = False
+    function_type: type[Function] = GpuFunction
 
     def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
         self._source, self._options = source, options

@@ -11,7 +11,7 @@ from kernels import kernel
 from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
-from cuda_mdspan._native import cupy_reader
+from cuda_mdspan._launch import native
 
 pytestmark = pytest.mark.gpu
 
@@ -95,7 +95,7 @@ def test_cupy_views_read_as_numpys_do(cupy, wrap, cut):
 
 def test_this_cupy_is_read_the_fast_way(cupy):
     read(cupy.asarray(X), cupy)
-    assert cupy_reader.uses_private_layout()
+    assert native.reads_cupy_structs()
 
 
 def test_subclasses_are_read_as_their_base(cupy, torch):

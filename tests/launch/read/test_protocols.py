@@ -329,7 +329,7 @@ OTHER_CUPY = """
 import sys, types
 import numpy as np
 from declared import Declared, as_address
-from cuda_mdspan._native.cupy_reader import uses_private_layout
+from cuda_mdspan._launch.native import reads_cupy_structs
 
 class ndarray:
     __slots__ = ("shape", "strides", "dtype", "data", "size", *(f"unused{i}" for i in range(PADDING)))
@@ -344,7 +344,7 @@ for address in (4096, 8192):
     assert as_address(kernels.pack("float*", x)) == address
     x.strides = (-4, 40)
     assert "(float32, shape (2, 3), strides (-4, 40) bytes)" in kernels.refusal("float*", x)
-assert not uses_private_layout()
+assert not reads_cupy_structs()
 """
 
 

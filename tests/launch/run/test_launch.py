@@ -9,7 +9,7 @@ from kernels import kernel
 from support import to_numpy
 
 import cuda_mdspan as cm
-from cuda_mdspan._native import config as config_reader
+from cuda_mdspan._launch import native
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_launcher_can_be_kept(target, xp):
 
 
 def test_a_config_is_read_from_its_struct():
-    assert config_reader.uses_private_layout(), "every launch takes the slow way"
+    assert native.reads_config_struct(), "every launch takes the slow way"
 
 
 def test_a_changed_config_is_read_again(target, xp):

@@ -1,0 +1,57 @@
+"""The bytes for a module's variable. Each item takes the route of a launch's argument."""
+
+import dataclasses
+
+import numpy as np
+
+from cuda_mdspan._launch.gpu.memory import copy_from_device, synchronize
+from cuda_mdspan._launch.gpu.staging import as_numpy
+from cuda_mdspan._launch.native import Function, current_device, on_device
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.refusals import ArrayInfo
+from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter, Signature
+
+
+class Packer:
+    """Packs one value. `kept` must then live as long as the variable holds the addresses in it."""
+
+    def __init__(self, function_type: type[Function]) -> None:
+        self._function_type = function_type
+        self.kept: list[object] = []
+
+    def pack(self, subject: str, item: Parameter, shape: tuple[int, ...], value: object) -> bytes:
+        holds_address = item.form is not Form.VALUE
+        if not shape:
+            data, _, owners = self._function_type(subject, Signature([item])).pack_variable(value, True)
+            self.kept += [owners] * (holds_address and any(data))
+            return data
+        if isinstance(value, list | tuple) and len(value) == shape[0]:
+            return b"".join(
+                self.pack(f"{subject}[{at}]", item, shape[1:], row) for at, row in enumerate(value)
+            )
+        if isinstance(value, list | tuple) or holds_address:
+            raise ArgumentError(
+                f"{subject} has extent {shape[0]}, so it needs a sequence of that many items."
+            )
+        function = self._function_type(subject, Signature([_as_input(item, shape)]))
+        _, [(array, is_host)], _owners = function.pack_variable(value, False)
+        return as_numpy(array).tobytes() if is_host else _fetch(array)
+
+
+def _as_input(item: Parameter, shape: tuple[int, ...]) -> Parameter:
+    """An array variable takes what a const mdspan of its element and its static extents would."""
+    unstored = (Field(),) * len(shape)
+    mapping = Mapping(Layout.SIGNED, shape, "int64_t", 2**63 - 1, True, Field(), unstored, unstored, Field())
+    declared = item.type + "".join(f"[{extent}]" for extent in shape)
+    return dataclasses.replace(item, type=declared, size=1, form=Form.MDSPAN, mapping=mapping)
+
+
+def _fetch(array: ArrayInfo) -> bytes:
+    """A device array's elements, in C order."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    device = array.device if array.device >= 0 else current_device()
+    with on_device(device):
+        synchronize()
+        span = copy_from_device(device, array.address - below, sum(map(abs, reaches)) + array.element.size)
+    return np.ndarray(array.shape, f"V{array.element.size}", span, below, array.strides).tobytes()

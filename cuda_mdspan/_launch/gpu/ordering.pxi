@@ -1,0 +1,78 @@
+"""Orders a launch against its arrays' streams, both ways, by events. The host never waits."""
+
+
+cdef int choose_device(Call call, int arrays_device) except -1:
+    """The arrays' device, else the stream's, else the current one."""
+    if devices == 1:
+        return max(arrays_device, 0)
+    cdef int device = stream_device(call.stream)
+    if arrays_device == NO_DEVICE:
+        return current_device() if device == NO_DEVICE else device
+    if device != NO_DEVICE and device != arrays_device:
+        raise LaunchError(
+            f"{call.name}(): the stream is on device {device}, but the arrays are on device {arrays_device}.")
+    return arrays_device
+
+
+cdef Capture own_capture(Call call) except *:
+    """The state of the launch's stream, once `plan_order` has settled which that is."""
+    if call.capture < 0:
+        call.capture = capture_state(call.stream)
+    return <Capture>call.capture
+
+
+cdef bint can_order(Call call, int position, Stream stream) except -1:
+    """An event that crosses the edge of a capture breaks it, so streams are ordered only on one side."""
+    cdef Capture ours = own_capture(call), theirs = capture_state(stream)
+    if ours == CAPTURING:
+        return theirs == CAPTURING and capture_id(stream) == capture_id(call.stream)
+    if ours == NOT_CAPTURING and theirs == NOT_CAPTURING:
+        return True
+    if theirs == CAPTURING:
+        raise LaunchError(
+            f"{call.name}(): the stream of argument {position + 1} is being captured into a graph, but the "
+            "launch's stream is not, so the kernel would be missing from that graph.\n"
+            "Launch on the capturing stream."
+        )
+    whose = f"argument {position + 1}" if theirs == BESIDE_CAPTURE else "the launch"
+    raise LaunchError(
+        f"{call.name}(): {whose} is on the default stream, and to use that now would break the capture of "
+        "a blocking stream.\nLaunch on the capturing stream, or capture on a non-blocking one."
+    )
+
+
+cdef int plan_order(Call call, int device) except -1:
+    """Settles the launch's stream, and lists the others that it must be ordered against."""
+    cdef Stream stream
+    cdef int index
+    call.stream, call.capture = call.launch_stream(), -1
+    call.other_streams.clear()
+    if not call.ordered:
+        return 0
+    for index in range(call.count):
+        stream = call.arguments[index].array.stream
+        if call.arguments[index].outcome != READ or stream == call.stream or stream == NO_STREAM:
+            continue
+        if find(call.other_streams.begin(), call.other_streams.end(), stream) == call.other_streams.end():
+            if can_order(call, call.arguments[index].position, stream):
+                call.other_streams.push_back(stream)
+    if call.event and call.event_device != device:
+        cu.cuEventDestroy(call.event)
+        call.event = 0
+    call.event_device = device
+    return 0
+
+
+# A wait refers to the event's latest record and not to later ones, so one event serves throughout.
+cdef inline int wait_for_producers(Call call) noexcept nogil:
+    cdef int status = CUDA_SUCCESS
+    for stream in call.other_streams:
+        status = status or record_event(&call.event, stream) or cu.cuStreamWaitEvent(call.stream, call.event, 0)
+    return status
+
+
+cdef inline int make_producers_wait(Call call) noexcept nogil:
+    cdef int status = CUDA_SUCCESS if call.other_streams.empty() else record_event(&call.event, call.stream)
+    for stream in call.other_streams:
+        status = status or cu.cuStreamWaitEvent(stream, call.event, 0)
+    return status

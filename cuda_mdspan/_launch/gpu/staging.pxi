@@ -1,0 +1,154 @@
+"""Gives the host arrays of one launch a place on the device, and brings the results back."""
+
+cdef enum:
+    ALIGNMENT = 512
+
+
+cdef inline bint is_staged(const Argument* argument) noexcept:
+    cdef const Array* array = &argument.array
+    return argument.outcome == READ and array.memory == HOST and count_elements(array, array.rank) != 0
+
+
+cdef int first_to_stage(Call call) noexcept:
+    for index in range(call.count):
+        if is_staged(&call.arguments[index]):
+            return index
+    return -1
+
+
+cdef inline uintptr_t lowest(const Array* array) noexcept:
+    return array.address - bytes_below(array)
+
+
+cdef inline int64_t span(const Array* array) noexcept:
+    return byte_distance(array, array.rank) + array.element.size
+
+
+@cython.final
+cdef class Piece:
+    """One stretch of device memory, and the arguments that lie in it."""
+
+    cdef list members
+    cdef Region region
+    cdef bint is_compacted
+    cdef int64_t strides[MAX_RANK]  # on the device, if compacted
+    cdef int64_t offset  # in the launch's allocation
+
+    def __cinit__(self, Call call, list members, bint alike):
+        cdef const Array* array = &call.arguments[members[0]].array
+        cdef uintptr_t start = lowest(array), end = start + span(array)
+        self.members = members
+        if alike:
+            compact(array, &self.region, self.strides)
+            # A sliding window is smaller as it is.
+            self.is_compacted = self.region.size <= span(array)
+        if not self.is_compacted:
+            for member in members:
+                array = &call.arguments[member].array
+                start, end = min(start, lowest(array)), max(end, lowest(array) + span(array))
+            dense_region(&self.region, start, end - start)
+
+    cdef Array on_device(self, const Array* array, uintptr_t memory) noexcept:
+        cdef Array moved = array[0]
+        if self.is_compacted:
+            memcpy(moved.strides, self.strides, sizeof(self.strides))
+            moved.address = memory + self.offset + bytes_below(&moved)
+        else:
+            moved.address = memory + self.offset + (array.address - <uintptr_t>self.region.base)
+        return moved
+
+
+cdef list find_pieces(Call call):
+    cdef list hosts = []
+    cdef const Array* array
+    cdef const Array* other
+    cdef bint interleaved = False
+    for index in range(call.count):
+        array = &call.arguments[index].array
+        if is_staged(&call.arguments[index]):
+            for earlier in hosts:
+                other = &call.arguments[earlier].array
+                interleaved |= (lowest(array) < lowest(other) + span(other)
+                                and lowest(other) < lowest(array) + span(array))
+            hosts.append(index)
+    if not interleaved:
+        return [Piece(call, [index], True) for index in hosts]
+    groups = _staging.sharing_groups({index: describe_array(&call.arguments[index].array) for index in hosts})
+    return [Piece(call, members, alike) for members, alike in groups]
+
+
+@cython.final
+cdef class Staging:
+    cdef Call call
+    cdef int device
+    cdef list pieces
+    cdef uintptr_t memory
+
+    def __cinit__(self, Call call, int device):
+        self.call, self.device, self.pieces = call, device, find_pieces(call)
+
+    cdef int allocate(self) except -1:
+        """All the memory comes first and at once, so that a shortage leaves nothing half done."""
+        cdef Piece piece
+        cdef Array first
+        cdef int64_t size = 0
+        cdef int status
+        for piece in self.pieces:
+            # Whatever alignment an array had, and was checked for, it has on the device too.
+            piece.offset = 0
+            first = piece.on_device(&self.call.arguments[piece.members[0]].array, 0)
+            piece.offset = size + (-first.address if piece.is_compacted else <uintptr_t>piece.region.base) % ALIGNMENT
+            size = (piece.offset + piece.region.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        cdef Handle pool = _staging.memory_pool(self.device, check_status)
+        with nogil:
+            status = cu.cuMemAllocFromPoolAsync(&self.memory, size, pool, self.call.stream)
+        if status:
+            self.memory = 0
+        if status == CUDA_ERROR_OUT_OF_MEMORY:
+            raise LaunchError(
+                f"{self.call.name}(): device {self.device} is out of memory: the host arrays need {size} bytes "
+                "there. They are unchanged.\nFree device memory, or launch on a part of the arrays at a time."
+            )
+        return check(status, "Allocating device memory for host arrays")
+
+    cdef int upload(self) except -1:
+        cdef Call call = self.call
+        cdef Piece piece
+        cdef Array moved
+        if self.pieces:
+            self.allocate()
+        for piece in self.pieces:
+            for member in piece.members:
+                moved = piece.on_device(&call.arguments[member].array, self.memory)
+                pack_array(call.arguments[member].leaf, &moved, call.data.data() + call.arguments[member].offset)
+            transfer(&piece.region, self.memory + piece.offset, True, call.stream)
+        return 0
+
+    cdef int download(self) except -1:
+        cdef Call call = self.call
+        cdef Piece piece
+        cdef const Array* array
+        cdef Array moved
+        cdef Region region
+        for piece in self.pieces:
+            for member in piece.members:
+                if not call.arguments[member].leaf.writable:
+                    continue
+                if piece.is_compacted:
+                    transfer(&piece.region, self.memory + piece.offset, False, call.stream)
+                    break
+                array = &call.arguments[member].array
+                moved = piece.on_device(array, self.memory)
+                # The gaps between a view's elements are not ours to write.
+                has_gaps = span(array) != count_elements(array, array.rank) * array.element.size
+                landing = numpy.empty(span(array), numpy.uint8) if has_gaps else None
+                dense_region(&region, landing.ctypes.data if has_gaps else lowest(array), span(array))
+                transfer(&region, lowest(&moved), False, call.stream)
+                if has_gaps:
+                    _staging.copy_elements(describe_array(array), <uintptr_t>region.base + bytes_below(array))
+        return 0
+
+    cdef void close(self) noexcept:
+        if self.memory:
+            with nogil:
+                cu.cuMemFreeAsync(self.memory, self.call.stream)

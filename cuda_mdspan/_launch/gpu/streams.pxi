@@ -1,0 +1,118 @@
+"""Stream objects of any library as driver handles, and what the driver knows about those."""
+
+cdef enum Capture:
+    NOT_CAPTURING
+    CAPTURING
+    BESIDE_CAPTURE  # The legacy stream, which must not be touched while a blocking stream captures.
+
+cdef type CORE_STREAM = core.Stream
+cdef object IS_CLOSED = find_field(core.Stream, "is_closed"), CORE_PROTOCOL = core.Stream.__cuda_stream__
+cdef type BUILDER = GraphBuilder
+
+# Where a library keeps the handle in an attribute, that is cheaper to read than its Python method.
+cdef dict HANDLE_ATTRIBUTES = {"cupy": "ptr", "torch": "cuda_stream"}
+# Their streams never change and cannot be closed, so the last one is kept with its handle.
+cdef object last_stream = None
+cdef Stream last_handle = 0
+
+
+cdef object handle_of(object stream):
+    global last_stream, last_handle
+    cls = type(stream)
+    name = HANDLE_ATTRIBUTES.get((cls.__module__ or "").partition(".")[0]) if cls.__name__.endswith("Stream") else None
+    if name is not None and (handle := getattr(stream, name, None)) is not None:
+        last_handle = handle or CU_STREAM_LEGACY
+        last_stream = stream
+        return handle
+    if isinstance(stream, numbers.Integral):
+        if stream == 0:
+            return 0
+        raise ArgumentError(
+            f"The only integer that names a stream is 0, not {stream}. Wrap a raw handle in "
+            "cuda.core.Stream.from_handle, and give shared memory as kernel[grid, block, stream, shmem_size]."
+        )
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is None:
+        raise ArgumentError(
+            f"A stream must be None, a Graph, or an object with __cuda_stream__, not {type_name(stream)}.")
+    answer = protocol() if callable(protocol) else protocol
+    if not (isinstance(answer, (tuple, list)) and len(answer) == 2 and answer[0] == 0
+            and isinstance(answer[1], numbers.Integral) and 0 <= answer[1] < 2**64):
+        raise ArgumentError(f"__cuda_stream__ must give (0, handle), not {brief(answer)}.")
+    return answer[1]
+
+
+cdef Stream read_stream(object stream) except? 0:
+    """The handle. One of cuda.core is asked at every launch, because it can be closed."""
+    cdef Stream handle
+    if stream is None:
+        return NO_STREAM
+    if stream is last_stream:
+        return last_handle
+    if type(stream) is CORE_STREAM:
+        if read_field(IS_CLOSED, stream):
+            raise LaunchError("The stream has been closed.")
+        handle = (<tuple>CORE_PROTOCOL(stream))[1]
+    elif type(stream) is BUILDER and (stream.is_closed or not stream.is_building):
+        raise LaunchError("The GraphBuilder is not building. Call begin_building() on an open one first.")
+    else:
+        handle = handle_of(stream)
+    return handle if handle else CU_STREAM_LEGACY
+
+
+cdef bint is_core_stream(object stream) except -1:
+    return stream is not last_stream and (
+        PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER))
+
+
+cdef int stream_device(Stream stream) except -2:
+    """The stream's device, or -1 for a default stream, which every device has."""
+    cdef Handle context = 0, green = 0
+    cdef int device = -1
+    if stream > CU_STREAM_PER_THREAD:
+        check(cu.cuStreamGetCtx(stream, &context, &green), "Finding the stream's context")
+        check(cu.cuCtxGetDevice(&device, context), "Finding the stream's device")
+    return device
+
+
+cdef Capture capture_state(Stream stream) except *:
+    cdef int state = 0
+    cdef int status = cu.cuStreamIsCapturing(stream, &state)
+    if status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        return BESIDE_CAPTURE
+    check(status, "Asking whether a stream is capturing")
+    return CAPTURING if state else NOT_CAPTURING
+
+
+cdef unsigned long long capture_id(Stream stream) except? 0:
+    cdef int state = 0
+    cdef unsigned long long identity = 0
+    check(cu.cuStreamGetCaptureInfo(stream, &state, &identity, NULL, NULL, NULL, NULL), "Reading a capture")
+    return identity
+
+
+cdef object consumer_stream(Stream stream, int device, bint ordered):
+    """What to tell `__dlpack__`: the stream that must wait, or -1 for no ordering."""
+    if not ordered or not gpu_available():
+        return -1
+    cdef bint entered = enter_device(device)
+    try:
+        return <object>stream if capture_state(stream) == NOT_CAPTURING else -1
+    finally:
+        leave_device(entered)
+
+
+cdef int record_event(Handle* event, Stream stream) noexcept nogil:
+    """Records a reusable event, creating it, or creating it anew, in the stream's context if need be."""
+    cdef Handle context = 0, green = 0
+    cdef int status = cu.cuEventRecord(event[0], stream) if event[0] else CUDA_ERROR_INVALID_HANDLE
+    if status != CUDA_ERROR_INVALID_HANDLE:
+        return status
+    if event[0]:
+        cu.cuEventDestroy(event[0])
+        event[0] = 0
+    status = cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxPushCurrent(context)
+    if status == CUDA_SUCCESS:
+        status = cu.cuEventCreate(event, CU_EVENT_DISABLE_TIMING)
+        cu.cuCtxPopCurrent(&context)
+    return status or cu.cuEventRecord(event[0], stream)

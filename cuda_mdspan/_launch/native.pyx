@@ -1,0 +1,92 @@
+"""The launch path. The files below are one module, and they share these imports.
+
+An argument goes through run/launch, run/bind, read/producers, pack/array and gpu/function.
+"""
+
+cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.exc cimport PyErr_Clear
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.number cimport PyIndex_Check
+from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
+from cpython.pythread cimport (
+    NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
+    PyThread_release_lock, PyThread_type_lock)
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cython.operator cimport dereference
+from libc.math cimport copysign, fabs, frexp, isfinite, isinf, isnan, ldexp, nearbyint, signbit
+from libc.stdint cimport (
+    INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, intptr_t, uint8_t,
+    uint16_t, uint32_t, uint64_t, uintptr_t)
+from libc.stdlib cimport calloc, free, getenv
+from libc.string cimport memcmp, memcpy, memset, strcmp
+from libcpp.algorithm cimport find
+from libcpp.string cimport string
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
+
+import ctypes
+import numbers
+import operator
+import os
+import queue
+import sys
+import threading
+import types
+from collections import deque
+from collections.abc import Mapping
+
+import numpy
+from cuda import core
+from cuda.core import Buffer, LaunchConfig
+from cuda.core.graph import GraphBuilder
+from cuda.core.utils import StridedMemoryView
+from numpy.lib.format import descr_to_dtype
+
+from cuda_mdspan._launch.gpu import staging as _staging
+from cuda_mdspan._launch.private import torch_layout
+from cuda_mdspan._launch.private.core_values import core_bytes
+from cuda_mdspan._model import elements as _elements, limits as _limits, refusals as _refusals, traits as _traits
+from cuda_mdspan._model.errors import ArgumentError, LaunchError
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal, brief, type_name
+
+# setup.py writes this. It has the enums of `_model`: Kind.INT is KIND_INT here.
+include "generated.pxi"
+include "cpython.pxi"
+include "gpu/api.pxi"
+
+include "read/array.pxi"
+include "read/dlpack.pxi"
+include "read/interfaces.pxi"
+include "read/categories.pxi"
+include "read/producers.pxi"
+
+include "pack/plan.pxi"
+include "pack/array.pxi"
+include "pack/value.pxi"
+
+include "run/geometry.pxi"
+include "run/call.pxi"
+include "run/bind.pxi"
+include "run/instances.pxi"
+include "run/function.pxi"
+include "run/launch.pxi"
+include "run/recording.pxi"
+include "run/graph.pxi"
+
+include "gpu/driver.pxi"
+include "gpu/streams.pxi"
+include "gpu/ordering.pxi"
+include "gpu/holds.pxi"
+include "gpu/transfer.pxi"
+include "gpu/staging.pxi"
+include "gpu/function.pxi"
+include "gpu/replay.pxi"
+
+include "private/config.pxi"
+include "private/cupy.pxi"
+include "private/torch.pxi"

@@ -1,1 +1,0 @@
-"""Checks each leaf, and writes its bytes."""

@@ -1,0 +1,233 @@
+"""The array descriptor: filling it in, and the facts that follow from its strides."""
+
+cdef extern from *:
+    bint mul_overflow "__builtin_mul_overflow"(int64_t, int64_t, int64_t*) noexcept nogil
+    bint add_overflow "__builtin_add_overflow"(int64_t, int64_t, int64_t*) noexcept nogil
+
+cdef enum:
+    NO_DEVICE = -1
+    NO_STREAM = 0  # The driver's null stream is always spelled CU_STREAM_LEGACY here.
+    DTYPE_SLOTS = 61
+    OVERLAP_STEPS = 1000000
+
+cdef struct Element:
+    uint32_t size
+    uint16_t lanes
+    uint8_t kind
+    uint8_t lane_kind
+
+cdef enum Memory:
+    HOST  # It must be copied before a GPU can use it.
+    DEVICE  # A GPU uses it in place. This includes managed memory and a pinned Buffer.
+    UNLOCATED  # It is said to be on a GPU, and only the driver can tell on which.
+
+# What every producer becomes.
+cdef struct Array:
+    uintptr_t address
+    Element element
+    Memory memory
+    int device
+    int rank
+    bint readonly
+    Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
+    int64_t shape[MAX_RANK]
+    int64_t strides[MAX_RANK]  # in bytes
+
+cdef enum Overlap:
+    DISTINCT
+    OVERLAPS
+    MAY_OVERLAP
+
+# Recently seen dtypes, by identity. Each slot owns a reference, so an address is never seen twice.
+cdef PyObject* known_dtypes[DTYPE_SLOTS]
+cdef Element known_elements[DTYPE_SLOTS]
+
+
+cdef inline int read_dtype(object dtype, Element* element) except -1:
+    cdef size_t slot = <size_t><PyObject*>dtype % DTYPE_SLOTS
+    if known_dtypes[slot] != <PyObject*>dtype:
+        return meet_dtype(dtype, slot, element)
+    element[0] = known_elements[slot]
+    return 0
+
+
+cdef inline int set_rank(Array* array, Py_ssize_t rank) except -1:
+    if rank > MAX_RANK:
+        return refuse_rank(rank)
+    array.rank = rank
+    return 0
+
+
+cdef inline int64_t magnitude(int64_t value) noexcept nogil:
+    return value if value >= 0 else INT64_MAX if value < -INT64_MAX else -value
+
+
+cdef inline int64_t count_elements(const Array* array, int rank) noexcept nogil:
+    """The product of the first `rank` extents, or -1 if it overflows."""
+    cdef int64_t count = 1
+    cdef bint overflow = False
+    cdef int axis
+    for axis in range(rank):
+        if array.shape[axis] == 0:
+            return 0
+        overflow |= mul_overflow(count, array.shape[axis], &count)
+    return -1 if overflow else count
+
+
+cdef inline int64_t byte_distance(const Array* array, int rank) noexcept nogil:
+    """Bytes from the lowest element of a non-empty array to the highest, or -1 if that overflows."""
+    cdef int64_t distance = 0, reach
+    cdef int axis
+    for axis in range(rank):
+        if (mul_overflow(array.shape[axis] - 1, magnitude(array.strides[axis]), &reach)
+                or add_overflow(distance, reach, &distance)):
+            return -1
+    return distance
+
+
+cdef inline int64_t bytes_below(const Array* array) noexcept nogil:
+    """Bytes from the lowest element of a non-empty array to its first."""
+    cdef int64_t below = 0
+    cdef int axis
+    for axis in range(array.rank):
+        if array.strides[axis] < 0:
+            below -= (array.shape[axis] - 1) * array.strides[axis]
+    return below
+
+
+cdef inline int find_gap(const Array* array, int rank, int64_t* expected, bint left) noexcept nogil:
+    """The first axis that breaks C order (F order if `left`), or -1.
+
+    `expected` holds the element size on the way in, and the stride that the axis lacks on the way out.
+    """
+    cdef int step, axis
+    for step in range(rank):
+        axis = step if left else rank - 1 - step
+        if array.shape[axis] != 1:
+            if array.strides[axis] != expected[0] or mul_overflow(expected[0], array.shape[axis], expected):
+                return axis
+    return -1
+
+
+cdef Element to_element(object element) except *:
+    return Element(element.size, element.lanes, element.kind, element.lane_kind)
+
+
+cdef object from_element(Element element):
+    kind = _elements.Kind
+    return _elements.Element(kind(element.kind), element.size, kind(element.lane_kind), element.lanes)
+
+
+cdef int meet_dtype(object dtype, size_t slot, Element* element) except -1:
+    cdef PyObject* evicted
+    if dtype.hasobject:
+        raise Refusal("objects")
+    if not _elements.is_native(dtype):
+        raise Refusal("byte order", dtype)
+    if not 0 < dtype.itemsize <= UINT32_MAX:
+        raise Refusal("malformed", "dtype", "its item size", dtype.itemsize)
+    element[0] = to_element(_elements.from_dtype(dtype))
+    evicted = known_dtypes[slot]
+    known_dtypes[slot], known_elements[slot] = <PyObject*>dtype, element[0]
+    Py_XINCREF(known_dtypes[slot])
+    Py_XDECREF(evicted)
+    return 0
+
+
+cdef int refuse_rank(Py_ssize_t rank) except -1:
+    raise Refusal("too many axes", rank)
+
+
+cdef int set_c_strides(Array* array) except -1:
+    cdef int64_t stride = array.element.size
+    cdef int axis
+    for axis in range(array.rank - 1, -1, -1):
+        array.strides[axis] = stride
+        if mul_overflow(stride, array.shape[axis], &stride):
+            if count_elements(array, array.rank) != 0:
+                raise Refusal("malformed", "shape", "its size", "more than 2**63 bytes")
+            stride = 0
+    return 0
+
+
+cdef int set_element_strides(Array* array, const int64_t* strides) except -1:
+    """Takes strides that count elements, or NULL for C order."""
+    cdef uint64_t size = array.element.size
+    cdef int64_t stride
+    cdef int axis
+    if strides == NULL:
+        return set_c_strides(array)
+    for axis in range(array.rank):
+        stride = strides[axis]
+        # CuPy divides a negative byte stride as an unsigned number. The product that wrapped undoes that.
+        if mul_overflow(stride, size, &array.strides[axis]) and <uint64_t>stride > UINT64_MAX // size:
+            if array.shape[axis] > 1 and count_elements(array, array.rank) != 0:
+                raise Refusal("malformed", "layout", f"the stride of axis {axis}", stride)
+    return 0
+
+cdef struct Axes:
+    # The axes longer than 1, by rising stride. `reach[i]` is the distance that axes below `i` cover.
+    int64_t extent[MAX_RANK]
+    int64_t stride[MAX_RANK]
+    int64_t reach[MAX_RANK + 1]
+    int64_t item_size
+    int steps_left
+
+
+cdef bint collides(Axes* axes, int axis, int64_t offset, bint moved) noexcept nogil:
+    """Whether steps along axes 0 to `axis` can end less than one item away from the start."""
+    if axis < 0:
+        return moved and magnitude(offset) < axes.item_size
+    cdef int64_t stride = axes.stride[axis], limit = axes.extent[axis] - 1
+    cdef int64_t slack = axes.reach[axis] + axes.item_size
+    cdef int64_t step = max((-offset - slack) // stride, -limit if moved else 0)
+    cdef int64_t last = min((-offset + slack) // stride, limit)
+    while step <= last and axes.steps_left > 0:
+        axes.steps_left -= 1
+        if collides(axes, axis - 1, offset + step * stride, moved or step != 0):
+            return True
+        step += 1
+    return False
+
+
+cdef Overlap find_overlap(const Array* array) noexcept nogil:
+    """Whether two indices of a non-empty array share memory. Its `byte_distance` must not overflow."""
+    cdef Axes axes
+    cdef int axis, place, count = 0
+    cdef int64_t stride
+    cdef bint nested = True
+    for axis in range(array.rank - 1, -1, -1):
+        if array.shape[axis] > 1:
+            stride = magnitude(array.strides[axis])
+            if stride == 0:
+                return OVERLAPS
+            place = count
+            while place > 0 and axes.stride[place - 1] > stride:
+                axes.stride[place], axes.extent[place] = axes.stride[place - 1], axes.extent[place - 1]
+                place -= 1
+            axes.stride[place], axes.extent[place] = stride, array.shape[axis]
+            count += 1
+    axes.reach[0] = 0
+    for axis in range(count):
+        nested &= axes.stride[axis] - array.element.size >= axes.reach[axis]
+        axes.reach[axis + 1] = axes.reach[axis] + (axes.extent[axis] - 1) * axes.stride[axis]
+    if nested:
+        return DISTINCT
+    # Interleaved axes pose a knapsack problem, so the search is bounded.
+    if axes.reach[count] > INT64_MAX // 4:
+        return MAY_OVERLAP
+    axes.item_size, axes.steps_left = array.element.size, OVERLAP_STEPS
+    if collides(&axes, count - 1, 0, False):
+        return OVERLAPS
+    return DISTINCT if axes.steps_left > 0 else MAY_OVERLAP
+
+
+cdef object describe_array(const Array* array):
+    return ArrayInfo(
+        array.address,
+        from_element(array.element),
+        tuple([array.shape[axis] for axis in range(array.rank)]),
+        tuple([array.strides[axis] for axis in range(array.rank)]),
+        array.device,
+        array.stream,
+    )

@@ -1,0 +1,98 @@
+"""Classifies each Python type once."""
+
+# What a Python type is to us.
+cdef enum Category:
+    NONE
+    PYTHON_BOOL
+    PYTHON_INT
+    PYTHON_FLOAT
+    PYTHON_COMPLEX
+    NUMPY_SCALAR
+    CTYPES_SCALAR
+    SEQUENCE
+    # The categories from here on are, or may be, arrays.
+    CUPY
+    TORCH
+    EXCHANGE
+    NUMPY
+    MASKED
+    CORE_VIEW
+    CORE_BUFFER
+    JAX
+    OTHER
+
+cdef struct Producer:
+    Category category
+    ExchangeAPI* api
+
+cdef struct KnownType:
+    PyTypeObject* cls
+    Producer producer
+
+cdef enum:
+    TYPE_SLOTS = 1021
+
+# A hash table with linear probing, which always has empty slots.
+cdef KnownType known_types[TYPE_SLOTS]
+
+
+cdef inline Producer classify(object value) except *:
+    cdef size_t slot = <size_t>Py_TYPE(value) % TYPE_SLOTS
+    while known_types[slot].cls != Py_TYPE(value):
+        if known_types[slot].cls == NULL:
+            return meet_type(type(value))
+        slot = (slot + 1) % TYPE_SLOTS
+    return known_types[slot].producer
+
+# The types in the table are kept alive, so that no other can take the address of one.
+cdef list kept_types = []
+
+
+cdef object library_class(str module, str name):
+    """A library's class if the user has imported that library, and else one with no subclasses."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+cdef Category categorize(object cls) except *:
+    if issubclass(cls, numpy.generic):
+        return NUMPY_SCALAR
+    for base, category in (
+        (type(None), NONE),
+        (bool, PYTHON_BOOL),
+        (int, PYTHON_INT),
+        (float, PYTHON_FLOAT),
+        (complex, PYTHON_COMPLEX),
+        ((ctypes._SimpleCData, ctypes._Pointer), CTYPES_SCALAR),
+        ((tuple, list), SEQUENCE),
+        (library_class("numpy.ma", "MaskedArray"), MASKED),
+        (numpy.ndarray, NUMPY),
+        (library_class("torch", "Tensor"), TORCH),
+        (StridedMemoryView, CORE_VIEW),
+        (Buffer, CORE_BUFFER),
+        (library_class("jax", "Array"), JAX),
+    ):
+        if issubclass(cls, base):
+            return category
+    cupy_array = library_class("cupy", "ndarray")
+    if issubclass(cls, cupy_array) and cls.__cuda_array_interface__ is cupy_array.__cuda_array_interface__:
+        return CUPY
+    if (cls.__module__ or "").startswith("jaxlib"):
+        return JAX
+    return EXCHANGE if find_exchange_api(cls) != NULL else OTHER
+
+
+cdef Producer meet_type(object cls) except *:
+    global kept_types
+    cdef Producer producer = Producer(categorize(cls), NULL)
+    cdef size_t slot = <size_t><PyTypeObject*>cls % TYPE_SLOTS
+    if producer.category == TORCH or producer.category == EXCHANGE:
+        producer.api = find_exchange_api(cls)
+    if len(kept_types) >= TYPE_SLOTS // 2:
+        fresh = []
+        memset(known_types, 0, TYPE_SLOTS * sizeof(KnownType))
+        kept_types = fresh
+    kept_types.append(cls)
+    while known_types[slot].cls != NULL:
+        slot = (slot + 1) % TYPE_SLOTS
+    known_types[slot] = KnownType(<PyTypeObject*>cls, producer)
+    return producer

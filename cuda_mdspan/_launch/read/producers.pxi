@@ -1,0 +1,209 @@
+"""Turns whatever the user passed into an array descriptor."""
+
+cdef object VIEW_EXPORTER = find_field(StridedMemoryView, "exporting_obj")
+cdef object VIEW_ADDRESS = find_field(StridedMemoryView, "ptr")
+cdef object VIEW_SHAPE = find_field(StridedMemoryView, "shape")
+cdef object VIEW_STRIDES = find_field(StridedMemoryView, "strides")
+cdef object VIEW_DTYPE = find_field(StridedMemoryView, "dtype")
+cdef object VIEW_READONLY = find_field(StridedMemoryView, "readonly")
+
+cdef enum Outcome:
+    NO_ARRAY
+    READ
+    NEEDS_STREAM  # A DLPack producer on `array.device`: set `Reader.consumer` and read it again.
+
+
+cdef bint holds_address(const Array* array, uintptr_t address) noexcept:
+    if count_elements(array, array.rank) <= 0:
+        return address == array.address
+    return address - (array.address - bytes_below(array)) <= <uintptr_t>byte_distance(array, array.rank)
+
+
+cdef inline int read_integers(tuple numbers, int count, int64_t* out) except -1:
+    cdef int index
+    for index in range(count):
+        out[index] = small_int(<object>PyTuple_GET_ITEM(numbers, index))
+        if out[index] < 0:
+            out[index] = numbers[index]
+    return 0
+
+
+cdef object attribute(object value, str name):
+    """A protocol's attribute, or None where the object does not have it."""
+    try:
+        return getattr(value, name, None)
+    except Exception as error:
+        raise failed_export(error) from error
+
+
+@cython.final
+cdef class Reader:
+    """Reads the arrays of one call."""
+
+    cdef list owners  # Exports that must outlive the use of what was read.
+    cdef bint wants_streams
+    cdef object consumer  # What `__dlpack__` is told to order against, or None while that is not known.
+    # The last answer to "what is your current stream?", which holds for the rest of the call.
+    cdef void* asked
+    cdef int asked_device
+    cdef Stream answer
+
+    def __cinit__(self):
+        self.owners = []
+
+    cdef int reset(self) except -1:
+        self.asked, self.consumer = NULL, None
+        if self.owners:
+            self.owners = []
+        return 0
+
+    cdef int read(self, object value, Producer producer, Array* array) except -1:
+        """Fills in `array`, and returns an Outcome."""
+        cdef Category category = producer.category
+        if category == CUPY:
+            read_cupy(value, array)
+            array.stream = self.current_stream(producer, array.device)
+        elif category == TORCH:
+            return self.read_torch(value, producer, array)
+        elif category == NUMPY:
+            read_numpy(value, array)
+        elif category == CORE_VIEW:
+            return self.read_core_view(value, array)
+        elif category == EXCHANGE:
+            self.owners.append(read_managed(producer.api, value, array))
+            array.stream = self.current_stream(producer, array.device)
+        elif category == CORE_BUFFER:
+            return self.read_core_buffer(value, array)
+        elif category == JAX:
+            # JAX arrays are immutable, but their capsules do not say so.
+            outcome = self.read_dlpack(value, array, True)
+            array.readonly = True
+            return outcome
+        elif category == MASKED:
+            raise Refusal("masked")
+        elif category == OTHER:
+            return self.read_protocols(value, array)
+        else:
+            return NO_ARRAY
+        return READ
+
+    cdef Stream current_stream(self, Producer producer, int device) except? 0:
+        cdef Stream stream = NO_STREAM
+        cdef void* library = <void*>producer.api if producer.api != NULL else <void*>producer.category
+        if device == NO_DEVICE or not self.wants_streams:
+            return NO_STREAM
+        if library != self.asked or device != self.asked_device:
+            if producer.category == CUPY:
+                stream = cupy_stream(device)
+            elif producer.api != NULL:
+                producer.api.current_stream(DL_CUDA, device, &stream)
+            else:
+                stream = torch_layout.current_stream(device)
+            self.asked, self.asked_device, self.answer = library, device, stream if stream else CU_STREAM_LEGACY
+        return self.answer
+
+    cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
+        if may_be_lazy(value):
+            torch_layout.refuse_unreadable(value)
+        if not read_borrowed(producer.api, value, array):
+            try:
+                self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
+            except Refusal:
+                torch_layout.refuse_unreadable(value)
+                raise
+        if array.address >> 32 == 0 and array.address != 0:
+            torch_layout.refuse_without_storage(value, array.address)
+        array.stream = self.current_stream(producer, array.device)
+        return READ
+
+    cdef int read_core_view(self, object view, Array* array) except -1:
+        cdef int64_t element_strides[MAX_RANK]
+        cdef int outcome = NO_ARRAY
+        # The view itself knows of no stream, and has lost the read-only state of some producers.
+        exporter = read_field(VIEW_EXPORTER, view)
+        if exporter is not None:
+            outcome = self.read(exporter, classify(exporter), array)
+        if outcome == NEEDS_STREAM:
+            return outcome
+        try:
+            if outcome == NO_ARRAY:
+                array.memory = UNLOCATED if view.is_device_accessible else HOST
+                array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
+            shape, strides = read_field(VIEW_SHAPE, view), read_field(VIEW_STRIDES, view)
+            dtype = read_field(VIEW_DTYPE, view)
+        except Exception as error:
+            raise failed_export(error) from error
+        if dtype is None:
+            raise Refusal("malformed", "view", "its dtype", None)
+        read_dtype(dtype, &array.element)
+        set_rank(array, len(shape))
+        read_integers(shape, array.rank, array.shape)
+        if strides is not None:
+            read_integers(strides, array.rank, element_strides)
+        set_element_strides(array, <int64_t*>NULL if strides is None else element_strides)
+        array.address = read_field(VIEW_ADDRESS, view)
+        array.readonly = array.readonly or read_field(VIEW_READONLY, view)
+        return READ
+
+    cdef int read_core_buffer(self, object buffer, Array* array) except -1:
+        cdef int outcome = NO_ARRAY
+        if buffer.is_closed:
+            raise Refusal("closed")
+        cdef uintptr_t address = int(buffer.handle)
+        owner = buffer.owner
+        if owner is not None:
+            outcome = self.read(owner, classify(owner), array)
+        if outcome == NEEDS_STREAM:
+            return outcome
+        # An owner speaks for the buffer if it is the array that the buffer lies in. It may be any object.
+        if outcome == NO_ARRAY or not holds_address(array, address):
+            array.memory, array.device, array.readonly, array.stream = UNLOCATED, NO_DEVICE, False, NO_STREAM
+        array.address, array.element = address, Element(1, 0, KIND_BYTE, KIND_OPAQUE)
+        array.rank, array.shape[0], array.strides[0] = 1, buffer.size, 1
+        return READ
+
+    cdef int read_dlpack(self, object value, Array* array, bint is_jax) except -1:
+        cdef int device = exporting_device(value)
+        if device != NO_DEVICE and self.consumer is None:
+            array.device, array.stream = device, NO_STREAM
+            return NEEDS_STREAM
+        stream = None if device == NO_DEVICE else self.consumer
+        if is_jax and stream == -1:
+            stream = side_stream(device)  # JAX takes DLPack's -1, for no ordering, to be a handle.
+        self.owners.append(read_capsule(value, stream, array))
+        if (array.memory == DEVICE) != (device != NO_DEVICE):
+            raise Refusal("malformed", "DLPack tensor", "its device", "not that of __dlpack_device__")
+        return READ
+
+    cdef int read_protocols(self, object value, Array* array) except -1:
+        """Tries the protocols on the object itself, which may have them where its type does not."""
+        cdef bint has_dlpack = attribute(value, "__dlpack__") is not None
+        cdef bint readonly = False
+        cdef Stream stream = NO_STREAM
+        try:
+            interface = attribute(value, "__cuda_array_interface__")
+        except Refusal:
+            if not has_dlpack:
+                raise
+            interface = None
+        if interface is not None:
+            read_cuda_interface(interface, array)
+            # numba names no stream for an array on its default one, yet its kernels there are asynchronous.
+            if array.stream == NO_STREAM and attribute(value, "__cuda_ndarray__") is True:
+                array.stream = CU_STREAM_LEGACY
+            # Without a stream, only DLPack makes us wait for the producer. And only it can name bfloat16.
+            if not has_dlpack or (array.stream != NO_STREAM and array.element.kind != KIND_OPAQUE):
+                self.owners.append(interface)
+                return READ
+            readonly, stream = array.readonly, array.stream
+        elif (interface := attribute(value, "__array_interface__")) is not None:
+            self.owners.append(read_host_interface(value, interface, array))
+            return READ
+        if has_dlpack:
+            outcome = self.read_dlpack(value, array, False)
+            array.readonly, array.stream = array.readonly or readonly, stream
+            return outcome
+        if PyObject_CheckBuffer(value):
+            self.owners.append(read_buffer(value, array))
+            return READ
+        return NO_ARRAY

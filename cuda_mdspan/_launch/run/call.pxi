@@ -1,0 +1,170 @@
+"""One call on its way: its arguments as they were bound and read, and then as bytes."""
+
+# The arguments as Python passed them. They are borrowed from the caller.
+cdef struct Values:
+    PyObject** items
+    Py_ssize_t count
+
+# The value of one leaf.
+cdef struct Argument:
+    PyObject* value
+    const Leaf* leaf  # NULL while a template's instantiation is not known
+    uint32_t offset  # among the bytes of the call
+    int position  # of its parameter
+    uint64_t serial  # of the `Fixed` that it was read and packed from, or 0
+    bint is_packed  # A graph packs a call again and again, and passes over what has not changed.
+    Category category
+    Outcome outcome  # READ if `array` describes it
+    Array array
+
+# What the bytes are for, which decides what memory an array may be in.
+cdef enum Use:
+    LAUNCHED
+    RECORDED
+    STORED
+
+
+cdef Values from_tuple(tuple values) noexcept:
+    return Values(PySequence_Fast_ITEMS(values), len(values))
+
+
+cdef tuple to_tuple(Values values):
+    return tuple([<object>values.items[index] for index in range(values.count)])
+
+
+@cython.final
+cdef class Call:
+    # What the caller gave.
+    cdef str name
+    cdef str subject  # What to call a refused value, if not an argument of `name`.
+    cdef Values values
+    cdef object stream_object
+    cdef Stream stream
+    cdef bint ordered
+    cdef Geometry geometry
+    cdef bint is_recorded
+    # What the stages made of it.
+    cdef Plan plan
+    cdef int count  # of `arguments`
+    cdef vector[Argument] arguments
+    cdef Reader reader
+    cdef vector[char] data
+    cdef vector[void*] pointers  # to each parameter
+    cdef int device  # of the arrays, or NO_DEVICE
+    cdef bint has_special_memory  # Whether any array needs more than its address: a copy, or to be kept alive.
+    # Room for the later stages, kept here so that a launch allocates nothing.
+    cdef string key
+    cdef vector[Stream] other_streams
+    cdef Handle event
+    cdef int event_device
+    cdef int capture  # The `Capture` of the stream, or -1 until that has been asked.
+    cdef Call next_idle
+
+    def __cinit__(self):
+        self.reader = Reader.__new__(Reader)
+
+    def __dealloc__(self):
+        if self.event:
+            cu.cuEventDestroy(self.event)
+
+    cdef int read(self) except -1:
+        cdef Argument* argument
+        cdef Producer producer
+        cdef int index = 0
+        cdef bint deferred = False
+        try:
+            for index in range(self.count):
+                argument = &self.arguments[index]
+                if argument.serial:
+                    continue
+                producer = classify(<object>argument.value)
+                argument.category, argument.outcome = producer.category, NO_ARRAY
+                if producer.category >= CUPY and (argument.leaf == NULL or argument.leaf.takes_array):
+                    argument.outcome = <Outcome>self.reader.read(<object>argument.value, producer, &argument.array)
+                    deferred |= argument.outcome == NEEDS_STREAM
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return self.read_deferred() if deferred else 0
+
+    cdef int read_deferred(self) except -1:
+        """`__dlpack__` must be told the launch's stream, which the other arguments have now settled."""
+        cdef Stream stream = self.launch_stream()
+        cdef Argument* argument
+        cdef int index = 0
+        try:
+            for index in range(self.count):
+                argument = &self.arguments[index]
+                if argument.outcome == NEEDS_STREAM:
+                    self.stream, value = stream, <object>argument.value
+                    self.reader.consumer = consumer_stream(stream, argument.array.device, self.ordered)
+                    argument.outcome = <Outcome>self.reader.read(value, classify(value), &argument.array)
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return 0
+
+    cdef int pack(self) except -1:
+        """Checks each argument against its leaf, and writes its bytes."""
+        cdef Argument* argument
+        cdef int index = 0
+        try:
+            for index in range(self.count):
+                argument = &self.arguments[index]
+                if argument.is_packed:
+                    continue
+                if argument.outcome == READ and argument.leaf.takes_array:
+                    pack_array(argument.leaf, &argument.array, self.data.data() + argument.offset)
+                else:
+                    pack_value(argument.leaf, <object>argument.value, argument.category,
+                               self.data.data() + argument.offset)
+                    argument.outcome = NO_ARRAY
+        except Refusal as refusal:
+            self.refuse(index, refusal)
+        return 0
+
+    cdef Stream launch_stream(self) noexcept:
+        """The caller's stream, else that of the first array that has one, else the default stream."""
+        cdef int index
+        if self.stream != NO_STREAM:
+            return self.stream
+        for index in range(self.count):
+            if self.arguments[index].outcome != NO_ARRAY and self.arguments[index].array.stream != NO_STREAM:
+                return self.arguments[index].array.stream
+        return CU_STREAM_LEGACY
+
+    cdef int refuse(self, int index, object refusal) except -1:
+        cdef const Argument* argument = &self.arguments[index]
+        value = <object>argument.value
+        error = _refusals.explain(
+            self.subject or f"{self.name}(): argument {argument.position + 1}",
+            None if self.plan is None else self.plan.signature[argument.position],
+            value,
+            describe_array(&argument.array) if argument.outcome == READ else None,
+            Refusal("foreign input") if isinstance(value, Input) else refusal)
+        raise error from refusal.__cause__
+
+    cdef tuple parameter_bytes(self):
+        return tuple([(<char*>self.pointers[at])[:self.plan.leaves[at].size] for at in range(self.plan.count)])
+
+
+# Calls are reused. One is never shared, since a producer may run Python code that launches too.
+cdef Call idle_call = None
+
+
+cdef inline Call borrow_call():
+    """A call that has no stream and orders nothing, until it is told otherwise."""
+    global idle_call
+    cdef Call call = idle_call
+    if call is None:
+        call = Call.__new__(Call)
+    idle_call = call.next_idle
+    call.stream, call.ordered, call.reader.wants_streams = NO_STREAM, False, False
+    return call
+
+
+cdef inline int return_call(Call call) except -1:
+    global idle_call
+    call.stream_object = call.plan = call.subject = None
+    call.reader.reset()
+    call.next_idle = idle_call
+    idle_call = call
+    return 0

@@ -1,0 +1,191 @@
+"""A graph of recorded launches, and the inputs that can be replaced between replays."""
+
+
+@cython.final
+cdef class Input:
+    """A placeholder for an array or a scalar in a Graph's launches."""
+
+    cdef GraphBase graph
+    cdef Slot slot
+
+    def set(self, value):
+        """Replace the value, from the next replay on. If it is refused, the graph is unchanged."""
+        if self.graph is None:
+            raise ArgumentError("An input comes from Graph.input.")
+        self.graph.lock()
+        try:
+            self.graph.replace(self.slot, value)
+        finally:
+            self.graph.unlock()
+
+
+cdef class GraphBase:
+    cdef PyThread_type_lock mutex
+    cdef list launches  # None once closed
+    cdef list slots
+    cdef Replay replay  # None while recording
+    cdef tuple ordered_arrays  # Their streams stand for those of all arrays. None if that must be worked out.
+
+    def __cinit__(self):
+        self.mutex = PyThread_allocate_lock()
+        if self.mutex == NULL:
+            raise MemoryError()
+        self.launches, self.slots = [], []
+
+    def __del__(self):
+        self.close()
+
+    def __dealloc__(self):
+        if self.mutex != NULL:
+            PyThread_free_lock(self.mutex)
+
+    cdef int lock(self, bint even_if_closed=False) except -1:
+        if not PyThread_acquire_lock(self.mutex, NOWAIT_LOCK):
+            with nogil:
+                PyThread_acquire_lock(self.mutex, WAIT_LOCK)
+        if self.launches is None and not even_if_closed:
+            self.unlock()
+            raise LaunchError("The Graph has been closed.")
+        return 0
+
+    cdef int unlock(self) except -1:
+        PyThread_release_lock(self.mutex)
+        return 0
+
+    def input(self, value):
+        """A placeholder that holds `value`, an array or a scalar, until its `set` gives it another."""
+        cdef Input placeholder = Input.__new__(Input)
+        placeholder.graph, placeholder.slot = self, Slot.__new__(Slot)
+        self.lock()
+        try:
+            placeholder.slot.value, placeholder.slot.uses = fix(value, "Graph.input()"), {}
+            self.slots.append(placeholder.slot)
+        finally:
+            self.unlock()
+        return placeholder
+
+    def launch(self, stream=None, *, order_streams=True):
+        """Replay the launches, in order. The first replay ends the recording.
+
+        `stream` and `order_streams` are as for `cuda_mdspan.launch`.
+        """
+        if isinstance(stream, GraphBase):
+            raise ArgumentError("A Graph cannot be replayed into a Graph.")
+        self.lock()
+        cdef Call call = borrow_call()
+        try:
+            call.stream, call.stream_object, call.ordered = read_stream(stream), stream, order_streams
+            if self.replay is None:
+                self.end_recording()
+            if self.ordered_arrays is None:
+                self.choose_ordered_arrays()
+            call.name, call.values, call.reader.wants_streams = "Graph.launch", from_tuple(self.ordered_arrays), True
+            bind(call, None)
+            call.read()
+            if self.launches:
+                self.replay.launch(call)
+        finally:
+            self.unlock()
+            return_call(call)
+
+    def close(self):
+        """Free the graph. Its arrays are let go once the queued replays are done."""
+        self.lock(True)
+        try:
+            values = [(<Slot>slot).value for slot in self.slots or ()]
+            for slot in self.slots or ():
+                (<Slot>slot).value = (<Slot>slot).uses = None
+            if self.replay is not None:
+                self.replay.retire((values, self.launches))
+            self.launches = self.slots = self.replay = self.ordered_arrays = None
+        finally:
+            self.unlock()
+
+    cdef int record(self, KernelBase kernel, object owner, const Geometry* geometry, tuple args) except -1:
+        cdef Launch launch = Launch.__new__(Launch)
+        self.lock()
+        try:
+            if self.replay is not None:
+                raise LaunchError(
+                    f"{kernel.name}() cannot be recorded: the Graph's first replay ended its recording.")
+            launch.kernel, launch.owner, launch.geometry, launch.call = kernel, owner, geometry[0], Call.__new__(Call)
+            launch.call.is_recorded = True
+            launch.values = tuple([
+                (<Input>value).slot if type(value) is Input and (<Input>value).graph is self
+                else fix(value, f"{kernel.name}(): argument {index + 1}") for index, value in enumerate(args)])
+            launch.prepare()
+            if self.launches and launch.function.memory != (<Launch>self.launches[0]).function.memory:
+                raise LaunchError(f"{kernel.name}() is compiled for another target than the rest of the Graph.")
+            for value in launch.values:
+                if type(value) is Slot:
+                    (<Slot>value).uses[len(self.launches)] = launch
+            self.launches.append(launch)
+        finally:
+            self.unlock()
+        return 0
+
+    cdef int end_recording(self) except -1:
+        used = {(<Launch>launch).call.device for launch in self.launches} | {NO_DEVICE}
+        if len(used) > 2:
+            raise LaunchError(f"A Graph runs on one device, but its arrays are on {sorted(used)[1:]}.")
+        self.replay = (
+            (<Launch>self.launches[0]).function.new_replay(self.launches, max(used)) if self.launches
+            else Replay([], NO_DEVICE))
+        return 0
+
+    cdef int choose_ordered_arrays(self) except -1:
+        cdef Launch launch
+        cdef const Argument* argument
+        chosen = {}
+        for launch in self.launches:
+            for index in range(launch.call.count):
+                argument = &launch.call.arguments[index]
+                if argument.outcome == READ and argument.array.memory != HOST:
+                    value = <object>argument.value
+                    chosen.setdefault(type(value) if has_current_stream(argument.category) else id(value), value)
+        self.ordered_arrays = tuple(chosen.values())
+        return 0
+
+    cdef int replace(self, Slot slot, object source) except -1:
+        old, fresh = slot.value, fix(source, "Input.set()")
+        if shape_of(old) != shape_of(fresh):
+            before = f"an array of shape {shape_of(old)}" if type(old) is Fixed else "a scalar"
+            array = describe_array(&(<Fixed>fresh).array) if type(fresh) is Fixed else None
+            raise _refusals.explain("Input.set()", None, source, array, Refusal("new shape", before))
+        slot.value = fresh
+        try:
+            self.pack_uses(slot)
+        except BaseException:
+            slot.value = old
+            for launch in slot.uses.values():
+                forget_packed((<Launch>launch).call)
+            self.pack_uses(slot)
+            raise
+        if type(old) is Fixed:
+            before = (<Fixed>old).source
+            if self.ordered_arrays and type(source) is type(before) and has_current_stream((<Fixed>old).category):
+                self.ordered_arrays = tuple([source if each is before else each for each in self.ordered_arrays])
+            else:
+                self.ordered_arrays = None
+            if self.replay is not None:
+                self.replay.retire(old)
+        return 0
+
+    cdef int pack_uses(self, Slot slot) except -1:
+        cdef Launch launch
+        for index, launch in slot.uses.items():
+            if self.replay is None:
+                launch.prepare()
+            else:
+                launch.update(self.replay.device)
+                self.replay.changed(index)
+        return 0
+
+
+cdef object shape_of(object value):
+    return describe_array(&(<Fixed>value).array).shape if type(value) is Fixed else None
+
+
+cdef inline bint has_current_stream(Category category) noexcept:
+    """Whether all of a library's arrays share one stream, so that it is enough to ask one of them."""
+    return category in (CUPY, TORCH, EXCHANGE)

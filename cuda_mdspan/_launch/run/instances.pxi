@@ -1,0 +1,93 @@
+"""Finds the instantiation of a template that a call's arguments ask for."""
+
+cdef struct Traits:
+    Element element
+    uint8_t sort, rank, c_contiguous, f_contiguous, fits_int32, writable
+
+
+cdef void array_traits(const Array* array, Traits* traits) noexcept:
+    cdef int64_t count = count_elements(array, array.rank), distance = 0
+    cdef int64_t right = array.element.size, left = right
+    cdef int axis
+    traits.sort, traits.element, traits.rank = SORT_ARRAY, array.element, array.rank
+    traits.c_contiguous = count == 0 or find_gap(array, array.rank, &right, False) < 0
+    traits.f_contiguous = count == 0 or find_gap(array, array.rank, &left, True) < 0
+    traits.writable = not array.readonly
+    if not (traits.c_contiguous or traits.f_contiguous):
+        distance = byte_distance(array, array.rank)
+        traits.writable = traits.writable and distance >= 0 and find_overlap(array) == DISTINCT
+    traits.fits_int32 = 0 <= count <= INT32_MAX and 0 <= distance <= <int64_t>INT32_MAX * array.element.size
+    for axis in range(array.rank):
+        traits.fits_int32 &= array.shape[axis] <= INT32_MAX
+
+
+cdef int find_traits(const Argument* argument, Traits* traits) except -1:
+    value = <object>argument.value
+    memset(traits, 0, sizeof(Traits))
+    if argument.outcome == READ:
+        array_traits(&argument.array, traits)
+        return 0
+    scalar_element(value, argument.category, &traits.element)
+    if traits.element.kind == KIND_OPAQUE:
+        traits.sort = SORT_OTHER
+    else:
+        traits.sort = SORT_PYTHON_NUMBER if argument.category < NUMPY_SCALAR else SORT_TYPED_NUMBER
+    if argument.category == PYTHON_INT:
+        if INT32_MIN <= value <= INT32_MAX:
+            traits.element.size = 4
+        elif not INT64_MIN <= value <= INT64_MAX:
+            traits.element.kind = KIND_UINT
+    return 0
+
+
+cdef object describe_traits(const Argument* argument, bint with_shape):
+    cdef Traits traits
+    find_traits(argument, &traits)
+    return _traits.Traits(
+        _traits.Sort(traits.sort), from_element(traits.element), traits.rank, bool(traits.c_contiguous),
+        bool(traits.f_contiguous), bool(traits.fits_int32), bool(traits.writable),
+        describe_array(&argument.array).shape if with_shape and traits.sort == SORT_ARRAY else None)
+
+
+@cython.final
+cdef class Instances:
+    """`instantiate` maps a tuple of Traits to a Function. `needs_shape` has a flag for each argument."""
+
+    cdef object instantiate
+    cdef bytes needs_shape
+    cdef list functions
+    cdef unordered_map[string, size_t] by_key
+    cdef string latest_key  # To compare with this is cheaper than to hash.
+    cdef Function latest
+
+    def __init__(self, instantiate, needs_shape):
+        self.instantiate, self.needs_shape, self.functions = instantiate, bytes(needs_shape), []
+
+    cdef bint wants_shape(self, int index) noexcept:
+        return index < len(self.needs_shape) and self.needs_shape[index]
+
+    cdef Function find(self, Call call):
+        cdef const Argument* argument
+        cdef Traits* traits
+        cdef int index = 0
+        call.key.resize(call.count * sizeof(Traits))
+        try:
+            for index in range(call.count):
+                argument, traits = &call.arguments[index], <Traits*>call.key.data() + index
+                find_traits(argument, traits)
+                if self.wants_shape(index):
+                    call.key.append(<char*>argument.array.shape, traits.rank * sizeof(int64_t))
+        except Refusal as refusal:
+            call.refuse(index, refusal)
+        if self.latest is not None and call.key == self.latest_key:
+            return self.latest
+        found = self.by_key.find(call.key)
+        if found != self.by_key.end():
+            self.latest_key = call.key
+            self.latest = <Function>self.functions[dereference(found).second]
+            return self.latest
+        cdef Function function = self.instantiate(tuple([
+            describe_traits(&call.arguments[index], self.wants_shape(index)) for index in range(call.count)]))
+        self.functions.append(function)
+        self.by_key[call.key] = len(self.functions) - 1
+        return function

@@ -1,1 +1,0 @@
-"""The launch path. An argument travels through `launch`, `call`, `producers`, `pack_array` and `gpu`."""

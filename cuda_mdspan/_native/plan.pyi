@@ -1,6 +1,0 @@
-from cuda_mdspan._model.signature import Signature
-
-class Plan:
-    def __init__(self, signature: Signature) -> None: ...
-    @property
-    def signature(self) -> Signature: ...
