@@ -3,10 +3,13 @@
 import functools
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
 import pytest
+import stand_in
 from hypothesis import settings
 
 import cuda_mdspan as cm
@@ -14,10 +17,12 @@ import cuda_mdspan as cm
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
+IS_OWN_PROCESS = "TEST_HAS_OWN_PROCESS" in os.environ
+
 
 def pytest_configure(config):
     # Workers and child processes inherit these, and so share one cache that starts empty.
-    if not hasattr(config, "workerinput"):
+    if not hasattr(config, "workerinput") and not IS_OWN_PROCESS:
         for name in [name for name in os.environ if name.startswith("CUDA_MDSPAN_")]:
             del os.environ[name]
         folder = os.environ["CUDA_MDSPAN_CACHE_DIR"] = tempfile.mkdtemp(prefix="cuda-mdspan-tests-")
@@ -28,6 +33,29 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not cm.gpu_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test marked `own_process` or `stand_in` in a new process, where it may crash or hang."""
+    marks = {mark.name for mark in pyfuncitem.iter_markers()}
+    if IS_OWN_PROCESS or not marks & {"own_process", "stand_in"}:
+        return None
+    changes = {"TEST_HAS_OWN_PROCESS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+    test = f"{pyfuncitem.path}::{pyfuncitem.name}"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", test],
+        env=os.environ | changes | (stand_in.environment() if "stand_in" in marks else {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=120,
+    )
+    if done.returncode:
+        pytest.fail(f"Its process ended with status {done.returncode}:\n{done.stdout}", pytrace=False)
+    if "1 skipped" in done.stdout:
+        pytest.skip(done.stdout)
+    return True
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
