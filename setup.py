@@ -35,7 +35,9 @@ extension = Extension(
     ["cuda_mdspan/_launch/native.pyx"],
     language="c++",
     extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
-    libraries=["dl"],
+    include_dirs=["cuda_mdspan/_launch"],
+    depends=["cuda_mdspan/_launch/gpu/callbacks.h"],
+    libraries=["dl", "pthread"],
 )
 directives = {
     "language_level": 3,

@@ -6,24 +6,26 @@ import numpy as np
 
 from cuda_mdspan._launch.gpu.memory import copy_from_device, synchronize
 from cuda_mdspan._launch.gpu.staging import as_numpy
-from cuda_mdspan._launch.native import Function, current_device, on_device
+from cuda_mdspan._launch.native import Fixed, Function, current_device, on_device
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import ArrayInfo
 from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter, Signature
 
 
 class Packer:
-    """Packs one value. `kept` must then live as long as the variable holds the addresses in it."""
+    """Packs one value. `arrays` must then live as long as the variable holds their addresses."""
 
     def __init__(self, function_type: type[Function]) -> None:
         self._function_type = function_type
-        self.kept: list[object] = []
+        self.arrays: list[Fixed] = []
+        self.holds_address = False
 
     def pack(self, subject: str, item: Parameter, shape: tuple[int, ...], value: object) -> bytes:
         holds_address = item.form is not Form.VALUE
         if not shape:
-            data, _, owners = self._function_type(subject, Signature([item])).pack_variable(value, True)
-            self.kept += [owners] * (holds_address and any(data))
+            data, arrays = self._function_type(subject, Signature([item])).pack_variable(value, True)
+            self.arrays += arrays
+            self.holds_address |= holds_address and any(data)
             return data
         if isinstance(value, list | tuple) and len(value) == shape[0]:
             return b"".join(
@@ -34,8 +36,8 @@ class Packer:
                 f"{subject} has extent {shape[0]}, so it needs a sequence of that many items."
             )
         function = self._function_type(subject, Signature([_as_input(item, shape)]))
-        _, [(array, is_host)], _owners = function.pack_variable(value, False)
-        return as_numpy(array).tobytes() if is_host else _fetch(array)
+        _, [array] = function.pack_variable(value, False)
+        return as_numpy(array.info).tobytes() if array.is_on_host else _fetch(array.info)
 
 
 def _as_input(item: Parameter, shape: tuple[int, ...]) -> Parameter:

@@ -9,6 +9,7 @@ from cuda_mdspan._catalog.compiler import Compiler
 from cuda_mdspan._catalog.values import Packer
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._launch.native import Fixed
 from cuda_mdspan._model.elements import to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.signature import Form
@@ -30,7 +31,7 @@ class Variables:
         #: The bytes that each variable was set to.
         self.values: dict[str, bytes] = {}
         #: The arrays whose addresses variables hold.
-        self.arrays: dict[str, object] = {}
+        self.arrays: dict[str, list[Fixed]] = {}
 
     def add_image(self, image: Image, compiled: Compiled, kernel: str) -> None:
         """Gives a new image the values set so far, unless kernels would then write to separate copies."""
@@ -66,8 +67,8 @@ class Variables:
         packer = Packer(self._target.function_type)
         self.store(name, packer.pack(subject, variable.item, variable.shape, value))
         self.arrays.pop(name, None)
-        if packer.kept:
-            self.arrays[name] = packer.kept
+        if packer.holds_address:
+            self.arrays[name] = packer.arrays
 
     def store(self, name: str, data: bytes) -> None:
         for image, symbols in self._images:

@@ -12,7 +12,7 @@ from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
 from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
-    PyThread_release_lock, PyThread_type_lock)
+    PyThread_get_thread_ident, PyThread_release_lock, PyThread_type_lock)
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
@@ -22,13 +22,14 @@ from libc.stdint cimport (
     INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, intptr_t, uint8_t,
     uint16_t, uint32_t, uint64_t, uintptr_t)
 from libc.stdlib cimport calloc, free, getenv
-from libc.string cimport memcmp, memcpy, memset, strcmp
+from libc.string cimport memcmp, memcpy, memset
 from libcpp.algorithm cimport find
 from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 
+import _thread
 import ctypes
 import numbers
 import operator
@@ -37,7 +38,8 @@ import queue
 import sys
 import threading
 import types
-from collections import deque
+import warnings
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 
 import numpy
@@ -47,12 +49,14 @@ from cuda.core.graph import GraphBuilder
 from cuda.core.utils import StridedMemoryView
 from numpy.lib.format import descr_to_dtype
 
-from cuda_mdspan._launch.gpu import staging as _staging
+from cuda_mdspan._launch.gpu import green, staging as _staging
 from cuda_mdspan._launch.private import torch_layout
 from cuda_mdspan._launch.private.core_values import core_bytes
+from cuda_mdspan._launch.read import libraries
 from cuda_mdspan._model import elements as _elements, limits as _limits, refusals as _refusals, traits as _traits
 from cuda_mdspan._model.errors import ArgumentError, LaunchError
 from cuda_mdspan._model.refusals import ArrayInfo, Refusal, brief, type_name
+from cuda_mdspan._model.settings import switch
 
 # setup.py writes this. It has the enums of `_model`: Kind.INT is KIND_INT here.
 include "generated.pxi"
@@ -82,6 +86,7 @@ include "gpu/driver.pxi"
 include "gpu/streams.pxi"
 include "gpu/ordering.pxi"
 include "gpu/holds.pxi"
+include "gpu/regions.pxi"
 include "gpu/transfer.pxi"
 include "gpu/staging.pxi"
 include "gpu/function.pxi"

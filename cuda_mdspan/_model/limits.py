@@ -75,3 +75,10 @@ def too_much_shared(name: str, dynamic: int, static: int, limit: int) -> LaunchE
         f"exceed the limit of {limit} bytes per block.\n"
         "Use smaller tiles. shmem_size counts one block's bytes."
     )
+
+
+def flat_grid(name: str, grid: Dims) -> str:
+    return (
+        f"{name}(): the grid {grid} has no blocks, so nothing runs. CuPy reads a 0 along y or z as 1: "
+        "write 1 there, or leave it out."
+    )

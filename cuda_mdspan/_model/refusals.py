@@ -47,6 +47,10 @@ _UNREADABLE = {
     "sparse": ("is sparse (layout {0})", "Pass x.to_dense(), or its indices and values as arrays."),
     "closed": ("has been closed", "Keep it open until its last launch."),
     "null": ("has elements but a null address", "Pass an array that has memory behind it."),
+    "shrunk": (
+        "reaches byte {0} of a storage that has been shrunk to {1}",
+        "Resize the storage again, or make the view anew.",
+    ),
     "not device memory": (
         "claims to be a device array, but the driver does not know its address",
         "Check that its memory has not been freed.",
@@ -116,6 +120,11 @@ _UNSUITED = {
     "length": ("{takes}", "has {0} items", "{as_value}"),
 }
 
+_ADDRESSES = (
+    "Its elements are pointers: pass an array of addresses, such as "
+    "numpy.array([x.data.ptr for x in arrays], 'uint64'), with x.data_ptr() for torch or x.ctypes.data on "
+    "the CPU target. Keep those arrays alive, and launch on their stream."
+)
 _FROM_CORE = "Declare the parameter types with cuda_mdspan.Kernel.from_core(kernel, parameters)."
 
 
@@ -126,6 +135,7 @@ def explain(
     came = _describe(value, array)
     if refusal.rule in _UNREADABLE:
         fault, fix = (text.format(*refusal.facts) for text in _UNREADABLE[refusal.rule])
+        fault, fix = _no_memory(value) or (fault, fix)
         declared = f" is declared {parameter}, but" if parameter else ":"
         return ArgumentError(f"{subject}{declared} this {came} {fault}.\n{fix}")
     assert parameter is not None
@@ -141,6 +151,37 @@ def explain(
     return ArgumentError(
         f"{subject} is declared {parameter}, which needs {needs}, but this {came} {fault}.\n{fix}"
     )
+
+
+def overlapping_input(subject: str) -> str:
+    return (
+        f"{subject} overlaps itself, as a sliding window does, and layout_stride promises otherwise. "
+        "Its elements are right, but is_unique() and is_exhaustive() may lie. Declare a cuda_mdspan::view."
+    )
+
+
+def _no_memory(value: Any) -> tuple[str, str] | None:
+    """What is wrong and the way out, for an array of a kind that has no memory of its own."""
+    package, kind = type_name(value).partition(".")[::2]
+    if package == "torch" and kind == "DTensor":
+        return "is spread over several devices", "Pass x.to_local() for this rank's part, or x.full_tensor()."
+    if package == "torch" and kind in ("FakeTensor", "FunctionalTensor"):
+        return "only stands for a tensor while torch traces", "Launch outside the traced function."
+    if package == "torch" and getattr(value, "is_meta", False):
+        return (
+            "is a meta tensor, with no data, so it could not be exported",
+            "Give it memory: torch.empty_like(x, device='cuda').",
+        )
+    if package == "torch" and getattr(value, "is_nested", False):
+        return "is nested, so it could not be exported", "Pass each of x.unbind(), or x.to_padded_tensor(0)."
+    if package == "jax" and kind == "ArrayImpl" and value.is_deleted():
+        return (
+            "has been deleted or donated, so it could not be exported",
+            "Pass the result of the call that it was donated to, or a copy that was made before.",
+        )
+    if package == "jax" and kind == "ArrayImpl" and len(value.devices()) > 1:
+        return "is spread over several devices", "Pass the data of each of x.addressable_shards."
+    return None
 
 
 def wrong_count(name: str, signature: Signature, args: tuple[object, ...]) -> ArgumentError:
@@ -261,7 +302,17 @@ class _Words:
             return "Give the Buffer a shape and a dtype with StridedMemoryView.from_buffer."
         if self.element.kind is Kind.RECORD and not self.lanes:
             return f"Pass an array with a structured dtype of {self.size} bytes."
-        other = cxx_name(self.array.element)
+        found = self.array.element
+        if self.element.kind is Kind.BYTE and self.size == 8:
+            return _ADDRESSES
+        if found.kind is Kind.COMPLEX and self.lane.kind is not Kind.COMPLEX:
+            part = Element(Kind.FLOAT, found.size // 2)
+            then = "" if part == self.lane else f" Then convert that to {self.lane}."
+            return (
+                f"A conversion would drop the imaginary parts. Pass x.view({part}) for both parts, or in "
+                f"torch view_as_real(x).{then} Or declare its elements {cxx_name(found)}."
+            )
+        other = cxx_name(found)
         if other and not (self.parameter.writable or self.is_variable):
             other = f"const {other}"
         return f"Convert the array to {self.lane}" + (f", or declare its elements {other}." if other else ".")
@@ -287,6 +338,8 @@ class _Words:
     def as_array(self) -> str:
         if self.value is None:
             return "None is no mdspan: pass an empty array."
+        if self.element.kind is Kind.BYTE and self.size == 8 and isinstance(self.value, (list, tuple)):
+            return _ADDRESSES
         if isinstance(self.value, (list, tuple)):
             return "Make an array of it first, with cupy.asarray or numpy.asarray."
         if inspect.isroutine(self.value):

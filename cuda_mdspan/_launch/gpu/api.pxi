@@ -7,6 +7,7 @@ ctypedef Handle Stream
 cdef enum:
     CUDA_SUCCESS = 0
     CUDA_ERROR_OUT_OF_MEMORY = 2
+    CUDA_ERROR_NOT_INITIALIZED = 3
     CUDA_ERROR_INVALID_CONTEXT = 201
     CUDA_ERROR_INVALID_HANDLE = 400
     CUDA_ERROR_NOT_READY = 600
@@ -65,7 +66,9 @@ cdef struct Driver:
     int (*cuPointerGetAttributes)(unsigned int, int*, void**, uintptr_t) noexcept nogil
     int (*cuKernelGetFunction)(Handle*, Handle) noexcept nogil
     int (*cuLaunchKernelEx)(CUlaunchConfig*, Handle, void**, void**) noexcept nogil
-    int (*cuStreamCreate)(Stream*, unsigned int) noexcept nogil
+    int (*cuLaunchHostFunc)(Stream, CUhostFn, void*) noexcept nogil
+    int (*cuStreamCreateWithPriority)(Stream*, unsigned int, int) noexcept nogil
+    int (*cuStreamGetPriority)(Stream, int*) noexcept nogil
     int (*cuStreamDestroy)(Stream) noexcept nogil
     int (*cuStreamGetCtx)(Stream, Handle*, Handle*) noexcept nogil
     int (*cuStreamSynchronize)(Stream) noexcept nogil
@@ -81,6 +84,8 @@ cdef struct Driver:
     int (*cuEventQuery)(Handle) noexcept nogil
     int (*cuEventSynchronize)(Handle) noexcept nogil
     int (*cuMemHostAlloc)(void**, size_t, unsigned int) noexcept nogil
+    int (*cuMemAlloc)(uintptr_t*, size_t) noexcept nogil
+    int (*cuMemFree)(uintptr_t) noexcept nogil
     int (*cuMemAllocFromPoolAsync)(uintptr_t*, size_t, Handle, Stream) noexcept nogil
     int (*cuMemFreeAsync)(uintptr_t, Stream) noexcept nogil
     int (*cuMemcpyAsync)(uintptr_t, uintptr_t, size_t, Stream) noexcept nogil

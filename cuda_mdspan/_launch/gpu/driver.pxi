@@ -19,7 +19,10 @@ cdef vector[Handle] primary_contexts
 cdef dict side_streams = {}
 
 # After one of these, every later call in the process fails the same way.
-STICKY = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+cdef frozenset STICKY = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911})
+cdef str FORKED = (
+    "this process was forked from one that had started CUDA, which does not survive that. "
+    "Start processes with multiprocessing.get_context('spawn')")
 
 
 cdef int load_driver() except -1:
@@ -36,11 +39,23 @@ cdef int load_driver() except -1:
         entry += 1
     with nogil:
         status = cu.cuInit(0)
+    if status == CUDA_ERROR_NOT_INITIALIZED:
+        raise OSError(FORKED)
     if status != CUDA_SUCCESS or cu.cuDeviceGetCount(&count) != CUDA_SUCCESS or count == 0:
         raise OSError(f"the NVIDIA driver found no usable device ({describe_status(status)})")
     primary_contexts.resize(count)
     devices = count
     return 0
+
+
+def forget_driver():
+    global devices, absence, load_lock
+    load_lock = threading.Lock()
+    if devices:
+        devices, absence = 0, FORKED
+
+
+os.register_at_fork(after_in_child=forget_driver)
 
 
 cpdef bint gpu_available() except -1:
@@ -81,13 +96,21 @@ cdef str describe_status(int status):
 
 
 cdef int fail(int status, object doing) except -1:
-    message = f"{doing} failed with {describe_status(status)}."
     if status in STICKY:
-        message += (
-            "\nA kernel has faulted, perhaps an earlier one, and the process must restart to use the GPU "
-            "again. Module(..., check_bounds=True) finds a bad index without that."
-        )
-    raise LaunchError(message)
+        raise LaunchError(
+            f"This or an earlier kernel has faulted ({describe_status(status)}), and the process must restart "
+            f"to use the GPU again. {doing} failed for that reason.\n"
+            "Module(..., check_bounds=True) finds a bad index without a fault.")
+    raise LaunchError(f"{doing} failed with {describe_status(status)}.")
+
+
+cdef int report_fault() except -1:
+    """Raises if a kernel has faulted in the current context, which is then the cause of any other failure."""
+    cdef Handle event = 0
+    cdef int status = cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING)
+    if status == CUDA_SUCCESS:
+        cu.cuEventDestroy(event)
+    return fail(status, "This call") if status in STICKY else 0
 
 
 cdef inline int check(int status, object doing) except -1:
@@ -138,6 +161,11 @@ cdef int enter_device(int device) except -1:
     return True
 
 
+cdef int enter_if_present(int device) except -1:
+    """For work that needs no GPU of ours, such as `pack`. A launch refuses a missing device later."""
+    return 0 <= device < devices and enter_device(device)
+
+
 cdef void leave_device(bint entered) noexcept nogil:
     cdef Handle context
     if entered:
@@ -169,9 +197,13 @@ cdef class on_device:
         self.entered = enter_device(self.device)
         self.mode = relax_capture()
 
-    def __exit__(self, *exception):
-        restore_capture(self.mode)
-        leave_device(self.entered)
+    def __exit__(self, kind, error, traceback):
+        try:
+            if isinstance(error, Exception):
+                report_fault()
+        finally:
+            restore_capture(self.mode)
+            leave_device(self.entered)
 
 
 cdef int locate(uintptr_t address, Pointer* pointer) except -1:
@@ -188,9 +220,16 @@ cpdef Stream side_stream(int device) except 0:
     cdef Stream stream = 0
     if device not in side_streams:
         with on_device(device):
-            check(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "Creating a stream")
+            check(cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0), "Creating a stream")
         side_streams.setdefault(device, stream)
     return side_streams[device]
+
+
+cdef int device_at(const Pointer* pointer) noexcept:
+    """Managed and pinned memory belong to no device."""
+    if pointer.managed or pointer.memory_type in (UNKNOWN_MEMORY, CU_MEMORYTYPE_HOST):
+        return NO_DEVICE
+    return pointer.device
 
 
 def ensure_context():

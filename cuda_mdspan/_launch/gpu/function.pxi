@@ -91,27 +91,29 @@ cdef class GpuFunction(Function):
     cdef int check_memory(self, Argument* argument, Use use) except -1:
         cdef Array* array = &argument.array
         cdef Pointer pointer
-        cdef const char* staging
         if count_elements(array, array.rank) == 0:
             return 0
         if array.memory == HOST:
-            staging = getenv("CUDA_MDSPAN_STAGING")
             if argument.leaf.needs_managed:
                 raise Refusal("not managed")
             if use != LAUNCHED:
                 raise Refusal("not replayable" if use == RECORDED else "not storable")
-            if staging != NULL and strcmp(staging, "0") == 0:
+            if getenv("CUDA_MDSPAN_STAGING") != NULL and switch("CUDA_MDSPAN_STAGING") is False:
                 raise Refusal("staging off")
             return 0
         require()
         locate(array.address, &pointer)
         if pointer.memory_type == UNKNOWN_MEMORY:
-            raise Refusal("not device memory")
+            # What was allocated inside a capture has an address, and no memory until its graph runs.
+            buffer = <object>array.producer
+            if not (isinstance(buffer, Buffer) and buffer.memory_resource is not None and buffer.is_device_accessible):
+                with on_device(current_device()):
+                    raise Refusal("not device memory")
+            array.memory, array.device = DEVICE, max(buffer.device_id, NO_DEVICE)
         if argument.leaf.needs_managed and not pointer.managed:
             raise Refusal("not managed")
         if array.memory == UNLOCATED:
-            anywhere = pointer.managed or pointer.memory_type == CU_MEMORYTYPE_HOST
-            array.memory, array.device = DEVICE, NO_DEVICE if anywhere else pointer.device
+            array.memory, array.device = DEVICE, device_at(&pointer)
         return 0
 
     cdef inline Loaded* load_on(self, int device) except NULL:
@@ -141,7 +143,10 @@ cdef class GpuFunction(Function):
             fit_grid(geometry, self.name, most)
         if geometry.cluster[0] or geometry.cooperative or geometry.priority or loaded.has_fixed_cluster:
             if memcmp(geometry, &loaded.admitted, sizeof(Geometry)) != 0:
-                self.admit(device, describe_geometry(geometry))
+                # Only the driver knows whether the grid counts clusters, as it does with __block_size__.
+                doubt = self.admit(device, describe_geometry(geometry))
+                if doubt is not None and not driver_accepts(self, call, device):
+                    raise doubt
                 loaded.admitted = geometry[0]
         return 0
 
@@ -167,6 +172,7 @@ cdef class GpuFunction(Function):
     cdef inline int submit(self, Call call, int device, Handle function) except -1:
         cdef Handle kernel = self.loaded[device].kernel
         cdef int status
+        self.announce(call, device)
         with nogil:
             status = wait_for_producers(call) or launch_call(call, function, kernel) or make_producers_wait(call)
         if status != CUDA_SUCCESS:

@@ -1,29 +1,27 @@
 """Keeps objects alive for queued work. Later calls let them go, so no driver thread needs the GIL."""
 
-cdef extern from *:
-    """
-    static int graphs_gone = 0;
-    static void note_graph_gone(void *flag) {
-        __atomic_store_n((int *)flag, 1, __ATOMIC_SEQ_CST);
-        __atomic_store_n(&graphs_gone, 1, __ATOMIC_SEQ_CST);
-    }
-    #define peek_flag(flag) __atomic_load_n(flag, __ATOMIC_SEQ_CST)
-    #define take_flag(flag) __atomic_exchange_n(flag, 0, __ATOMIC_SEQ_CST)
-    """
-    int graphs_gone
-    void note_graph_gone(void* flag) noexcept nogil
-    int peek_flag(int* flag) noexcept
-    int take_flag(int* flag) noexcept
+cdef extern from "gpu/callbacks.h":
+    cdef struct captured:
+        PyObject* objects
+        captured* next
 
-cdef dict by_stream = {}  # Oldest first, so that only the head of each queue need be polled.
-cdef list by_graph = []
+    void note_graph_gone(void* entry) noexcept nogil
+    bint any_released() noexcept
+    captured* take_released() noexcept
+    void delete_export[Tensor](void* tensor) noexcept nogil
+
+cdef enum:
+    MOST_BUSY_STREAMS = 2  # A launch polls until it has met this many, and the next one goes on from there.
+
+# Each stream's holds, oldest first, so that only the first need be polled.
+cdef object by_stream = OrderedDict()
+cdef Py_ssize_t hold_count = 0
 
 
 @cython.final
 cdef class Hold:
     cdef list objects  # None once they have been let go
     cdef Handle event
-    cdef int* graph_is_gone
 
     def __dealloc__(self):
         if self.event:
@@ -34,6 +32,9 @@ cdef int hold_until_done(Stream stream, list objects) except -1:
     """Keeps `objects` until the work now in `stream` has run."""
     cdef Handle event = 0
     cdef int status
+    for each in objects:
+        if type(each) is Export and (<Export>each).blocks_donation:
+            delete_when_done(<Export>each, stream)
     with nogil:
         status = record_event(&event, stream)
     check(status, "Recording an event")
@@ -41,76 +42,102 @@ cdef int hold_until_done(Stream stream, list objects) except -1:
     return 0
 
 
+cdef void delete_legacy(void* tensor) noexcept nogil:
+    delete_export[DLManagedTensor](tensor)
+
+
+cdef void delete_versioned(void* tensor) noexcept nogil:
+    delete_export[DLManagedTensorVersioned](tensor)
+
+
+cdef int delete_when_done(Export export, Stream stream) except -1:
+    """Hands an export to the stream, since there may be no later launch to let it go."""
+    cdef bint is_legacy = export.legacy != NULL
+    cdef void* tensor = <void*>export.legacy if is_legacy else <void*>export.versioned
+    cdef int status
+    with nogil:
+        status = cu.cuLaunchHostFunc(stream, delete_legacy if is_legacy else delete_versioned, tensor)
+    if status == CUDA_SUCCESS:
+        export.legacy, export.versioned = NULL, NULL
+    return 0
+
+
 cdef Hold hold_until(Handle event, Stream stream, list objects):
     """Takes over an event that was recorded in `stream`, and keeps `objects` until it has happened."""
+    global hold_count
     cdef Hold hold = Hold.__new__(Hold)
     hold.event, hold.objects = event, objects
-    if stream not in by_stream:
-        by_stream[stream] = deque((hold,))
-    else:
-        by_stream[stream].append(hold)
+    by_stream.setdefault(stream, deque()).append(hold)
+    hold_count += 1
     return hold
 
 
 cdef int hold_for_capture(Stream stream, list objects) except -1:
     """Keeps `objects` as long as the graph that `stream` is capturing, or any instance of it, lives."""
-    cdef Hold hold = Hold.__new__(Hold)
     cdef Handle graph = 0, user_object = 0
-    cdef int state = 0
-    check(cu.cuStreamGetCaptureInfo(stream, &state, NULL, &graph, NULL, NULL, NULL), "Reading a capture")
-    hold.objects, hold.graph_is_gone = objects, <int*>calloc(1, sizeof(int))
-    if hold.graph_is_gone == NULL:
+    cdef int status = 0
+    check(cu.cuStreamGetCaptureInfo(stream, &status, NULL, &graph, NULL, NULL, NULL), "Reading a capture")
+    cdef captured* entry = <captured*>calloc(1, sizeof(captured))
+    if entry == NULL:
         raise MemoryError()
-    check(cu.cuUserObjectCreate(&user_object, hold.graph_is_gone, note_graph_gone, 1,
-                                CU_USER_OBJECT_NO_DESTRUCTOR_SYNC), "Tying arrays to a graph")
-    by_graph.append(hold)
-    state = cu.cuGraphRetainUserObject(graph, user_object, 1, CU_GRAPH_USER_OBJECT_MOVE)
-    if state != CUDA_SUCCESS:
+    entry.objects = <PyObject*>objects
+    Py_XINCREF(entry.objects)
+    status = cu.cuUserObjectCreate(&user_object, entry, note_graph_gone, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    if status != CUDA_SUCCESS:
+        note_graph_gone(entry)
+    elif status := cu.cuGraphRetainUserObject(graph, user_object, 1, CU_GRAPH_USER_OBJECT_MOVE):
         cu.cuUserObjectRelease(user_object, 1)
-    return check(state, "Tying arrays to a graph")
+    return check(status, "Tying arrays to a graph")
 
 
 cdef inline bint any_holds() noexcept:
-    return len(by_stream) > 0 or peek_flag(&graphs_gone)
+    return hold_count or any_released()
 
 
 cdef int release_finished() except -1:
-    cdef Hold hold
+    global hold_count
     cdef list finished = []
-    cdef int mode = relax_capture()
+    cdef captured* entry
+    cdef captured* following
+    cdef int busy = 0, mode = relax_capture()
     try:
-        for stream, holds in list(by_stream.items()):
+        while by_stream and busy < min(MOST_BUSY_STREAMS, len(by_stream)):
+            stream = next(iter(by_stream), None)
+            holds = by_stream.get(stream)
             while holds and cu.cuEventQuery((<Hold>holds[0]).event) != CUDA_ERROR_NOT_READY:
                 finished.append(holds.popleft())
-            if not holds and by_stream.get(stream) is holds:
-                del by_stream[stream]
-        if take_flag(&graphs_gone):
-            for index in reversed(range(len(by_graph))):
-                if peek_flag((<Hold>by_graph[index]).graph_is_gone):
-                    finished.append(by_graph.pop(index))
+                hold_count -= 1
+            if holds:
+                by_stream.move_to_end(stream)
+                busy += 1
+            else:
+                by_stream.pop(stream, None)
         # Dropping an object runs its producer's code, so the books are settled first.
         for hold in finished:
-            free(hold.graph_is_gone)
-            hold.objects = None
+            (<Hold>hold).objects = None
+        entry = take_released()
+        while entry != NULL:
+            following = entry.next
+            Py_XDECREF(entry.objects)
+            free(entry)
+            entry = following
     finally:
         restore_capture(mode)
     return 0
 
 
 cdef list arrays_to_keep(Call call, bint every):
-    """The device arrays, or only those whose producer has no stream that can wait. None if there are none."""
+    """The device arrays, or only those that might be freed under the kernel. None if there are none."""
     cdef list arrays = None
     cdef Argument* argument
     cdef int index
     for index in range(call.count):
         argument = &call.arguments[index]
         if argument.outcome == READ and argument.array.memory != HOST:
-            if every or argument.array.stream == NO_STREAM:
+            if every or not argument.array.is_freed_in_order:
                 if arrays is None:
                     arrays = list(call.reader.owners)
-                arrays.append(<object>argument.value)
-                if argument.category == TORCH:  # A tensor can be given another storage.
-                    arrays.append((<object>argument.value).untyped_storage())
+                arrays += owners_of(argument)
     return arrays
 
 
@@ -124,8 +151,7 @@ cdef inline int keep_alive(Call call) except -1:
         if ours and (arrays := arrays_to_keep(call, True)) is not None:
             hold_for_capture(call.stream, arrays)
         return 0
-    if any_holds():
-        release_finished()
+    # The hold comes first, since letting others go runs code that may raise.
     if arrays is not None:
         hold_until_done(call.stream, arrays)
-    return 0
+    return release_finished() if any_holds() else 0

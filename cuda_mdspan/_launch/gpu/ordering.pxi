@@ -1,11 +1,41 @@
 """Orders a launch against its arrays' streams, both ways, by events. The host never waits."""
 
 
-cdef int choose_device(Call call, int arrays_device) except -1:
+cdef inline Stream launch_stream(Call call, int device) except 0:
+    """The caller's stream, else that of the first array that has one on `device`, else the default stream."""
+    cdef Stream stream
+    if call.stream != NO_STREAM:
+        return call.stream
+    for index in range(call.count):
+        stream = call.arguments[index].array.stream
+        if call.arguments[index].outcome != NO_ARRAY and stream != NO_STREAM:
+            if devices < 2 or device == NO_DEVICE or stream_device(stream) in (NO_DEVICE, device):
+                return stream
+    return CU_STREAM_LEGACY
+
+
+cdef int likely_device(Call call) except -2:
+    """The device that a call will run on if it passes its checks, or NO_DEVICE if there is no GPU."""
+    cdef const Array* array
+    cdef Pointer pointer
+    cdef int device = NO_DEVICE
+    if not gpu_available():
+        return NO_DEVICE
+    for index in range(call.count if devices > 1 else 0):
+        array = &call.arguments[index].array
+        if call.arguments[index].outcome != NO_ARRAY and device == NO_DEVICE:
+            device = array.device
+            if call.arguments[index].outcome == READ and array.memory == UNLOCATED:
+                locate(array.address, &pointer)
+                device = device_at(&pointer)
+    return choose_device(call, device)
+
+
+cdef inline int choose_device(Call call, int arrays_device) except -1:
     """The arrays' device, else the stream's, else the current one."""
     if devices == 1:
         return max(arrays_device, 0)
-    cdef int device = stream_device(call.stream)
+    cdef int device = stream_device(launch_stream(call, NO_DEVICE) if arrays_device == NO_DEVICE else call.stream)
     if arrays_device == NO_DEVICE:
         return current_device() if device == NO_DEVICE else device
     if device != NO_DEVICE and device != arrays_device:
@@ -45,7 +75,7 @@ cdef int plan_order(Call call, int device) except -1:
     """Settles the launch's stream, and lists the others that it must be ordered against."""
     cdef Stream stream
     cdef int index
-    call.stream, call.capture = call.launch_stream(), -1
+    call.stream, call.capture = launch_stream(call, device), -1
     call.other_streams.clear()
     if not call.ordered:
         return 0

@@ -77,12 +77,25 @@ cdef list find_pieces(Call call):
     return [Piece(call, members, alike) for members, alike in groups]
 
 
+cdef int wait_for_streams(list streams) except -1:
+    cdef Stream stream
+    cdef int status
+    for stream in streams:
+        stream = stream or CU_STREAM_LEGACY
+        if capture_state(stream) == NOT_CAPTURING:
+            with nogil:
+                status = cu.cuStreamSynchronize(stream)
+            check(status, "Waiting for pinned memory")
+    return 0
+
+
 @cython.final
 cdef class Staging:
     cdef Call call
     cdef int device
     cdef list pieces
     cdef uintptr_t memory
+    cdef Handle pool  # 0 on a device that has none
 
     def __cinit__(self, Call call, int device):
         self.call, self.device, self.pieces = call, device, find_pieces(call)
@@ -99,9 +112,10 @@ cdef class Staging:
             first = piece.on_device(&self.call.arguments[piece.members[0]].array, 0)
             piece.offset = size + (-first.address if piece.is_compacted else <uintptr_t>piece.region.base) % ALIGNMENT
             size = (piece.offset + piece.region.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
-        cdef Handle pool = _staging.memory_pool(self.device, check_status)
+        self.pool = _staging.memory_pool(self.device, check_status)
         with nogil:
-            status = cu.cuMemAllocFromPoolAsync(&self.memory, size, pool, self.call.stream)
+            status = (cu.cuMemAllocFromPoolAsync(&self.memory, size, self.pool, self.call.stream) if self.pool
+                      else cu.cuMemAlloc(&self.memory, size))
         if status:
             self.memory = 0
         if status == CUDA_ERROR_OUT_OF_MEMORY:
@@ -111,12 +125,24 @@ cdef class Staging:
             )
         return check(status, "Allocating device memory for host arrays")
 
+    cdef int wait_for_writers(self) except -1:
+        """Queued copies may still be filling pinned memory, and the host is about to read it."""
+        cdef Call call = self.call
+        for piece in self.pieces:
+            if is_pinned(<uintptr_t>(<Piece>piece).region.base):
+                break
+        else:
+            return 0
+        wait_for_streams([call.stream] + [stream for stream in call.other_streams])
+        return wait_for_streams(libraries.current_streams(self.device)) if call.ordered else 0
+
     cdef int upload(self) except -1:
         cdef Call call = self.call
         cdef Piece piece
         cdef Array moved
         if self.pieces:
             self.allocate()
+            self.wait_for_writers()
         for piece in self.pieces:
             for member in piece.members:
                 moved = piece.on_device(&call.arguments[member].array, self.memory)
@@ -151,4 +177,8 @@ cdef class Staging:
     cdef void close(self) noexcept:
         if self.memory:
             with nogil:
-                cu.cuMemFreeAsync(self.memory, self.call.stream)
+                if self.pool:
+                    cu.cuMemFreeAsync(self.memory, self.call.stream)
+                else:
+                    cu.cuStreamSynchronize(self.call.stream)
+                    cu.cuMemFree(self.memory)

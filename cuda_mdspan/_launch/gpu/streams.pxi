@@ -20,7 +20,10 @@ cdef object handle_of(object stream):
     global last_stream, last_handle
     cls = type(stream)
     name = HANDLE_ATTRIBUTES.get((cls.__module__ or "").partition(".")[0]) if cls.__name__.endswith("Stream") else None
-    if name is not None and (handle := getattr(stream, name, None)) is not None:
+    handle = None if name is None else getattr(stream, name, None)
+    if handle is None and cls is library_class("torch", "Stream"):
+        handle = libraries.torch_stream_handle(stream)
+    if handle is not None:
         last_handle = handle or CU_STREAM_LEGACY
         last_stream = stream
         return handle
@@ -91,15 +94,9 @@ cdef unsigned long long capture_id(Stream stream) except? 0:
     return identity
 
 
-cdef object consumer_stream(Stream stream, int device, bint ordered):
+cdef object consumer_stream(Stream stream, bint ordered):
     """What to tell `__dlpack__`: the stream that must wait, or -1 for no ordering."""
-    if not ordered or not gpu_available():
-        return -1
-    cdef bint entered = enter_device(device)
-    try:
-        return <object>stream if capture_state(stream) == NOT_CAPTURING else -1
-    finally:
-        leave_device(entered)
+    return <object>stream if ordered and devices and capture_state(stream) == NOT_CAPTURING else -1
 
 
 cdef int record_event(Handle* event, Stream stream) noexcept nogil:

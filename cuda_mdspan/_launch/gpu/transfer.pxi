@@ -1,14 +1,5 @@
 """Copies strided host memory to and from the device, in chunks, through reused pinned buffers."""
 
-# Host memory as runs of bytes, in rising order of stride. On the device the runs lie side by side.
-cdef struct Region:
-    char* base
-    int64_t run
-    int64_t size
-    int rank
-    int64_t extents[MAX_RANK]
-    int64_t strides[MAX_RANK]
-
 cdef extern from *:
     """
     #define claim(counter, step) __atomic_fetch_add(counter, step, __ATOMIC_RELAXED)
@@ -17,95 +8,43 @@ cdef extern from *:
 
 cdef enum:
     BUFFER_BYTES = 2 << 20
-    MOST_BUFFERS = 16  # With two buffers each, this caps pinned memory at 64 MiB.
+    MOST_BUFFERS = 16  # These are double, so this caps pinned memory at 64 MiB.
     MOST_THREADS = 12
     BYTES_PER_COPIER = 1 << 20
     SMALLEST_CHUNK = 256 << 10
     LARGEST_CHUNK = 1 << 20
-    # Below this, asking the driver whether memory is pinned costs more than a copy.
-    WORTH_LOOKING_UP = 1 << 15
+    SMALLEST_DIRECT = 1 << 15  # Below this, a copy into our buffers costs less than a wait for the stream.
 
-cdef object idle_buffers = queue.SimpleQueue()
+cdef list idle_buffers = []
 cdef int buffer_count = 0
 cdef int cores = len(os.sched_getaffinity(0))
-cdef object workers = None
-
-
-cdef void dense_region(Region* region, uintptr_t base, int64_t size) noexcept:
-    region.base, region.run, region.size, region.rank = <char*>base, size, size, 0
-
-
-cdef void compact(const Array* array, Region* region, int64_t* device_strides) noexcept:
-    """Leaves out the gaps of a non-empty array. Its order of axes, and their directions, stay."""
-    cdef int order[MAX_RANK]
-    cdef int axis, place, count = 0
-    cdef int64_t stride
-    dense_region(region, array.address - bytes_below(array), array.element.size)
-    for axis in range(array.rank):
-        device_strides[axis] = array.strides[axis]
-        if array.shape[axis] > 1 and array.strides[axis] != 0:
-            place = count
-            while place > 0 and magnitude(array.strides[order[place - 1]]) > magnitude(array.strides[axis]):
-                order[place] = order[place - 1]
-                place -= 1
-            order[place] = axis
-            count += 1
-    for place in range(count):
-        axis = order[place]
-        stride = magnitude(array.strides[axis])
-        device_strides[axis] = region.size if array.strides[axis] > 0 else -region.size
-        if region.rank == 0 and stride == region.run:
-            region.run *= array.shape[axis]
-        else:
-            region.extents[region.rank], region.strides[region.rank] = array.shape[axis], stride
-            region.rank += 1
-        region.size *= array.shape[axis]
-
-cdef inline void copy_runs(
-    char* host, int64_t stride, char* buffer, int64_t run, int64_t count, bint gather
-) noexcept nogil:
-    cdef int64_t step
-    for step in range(count):
-        if gather:
-            memcpy(buffer + step * run, host + step * stride, run)
-        else:
-            memcpy(host + step * stride, buffer + step * run, run)
-
-
-cdef void copy_chunk(const Region* region, int64_t start, int64_t size, char* buffer, bint gather) noexcept nogil:
-    """Copies bytes `start` to `start + size` of the compact form, a row of runs at a time."""
-    cdef int64_t rest, within, count, run, stride = region.strides[0] if region.rank else 0
-    cdef char* host
-    cdef int axis
-    while size > 0:
-        rest, within = start // region.run, start % region.run
-        host, run, count = region.base + within, min(region.run - within, size), 1
-        if run == region.run and region.rank:
-            count = min(region.extents[0] - rest % region.extents[0], size // run)
-        for axis in range(region.rank):
-            host += rest % region.extents[axis] * region.strides[axis]
-            rest //= region.extents[axis]
-        # With a constant length, the compiler turns memcpy into one move.
-        if run == 1:
-            copy_runs(host, stride, buffer, 1, count, gather)
-        elif run == 2:
-            copy_runs(host, stride, buffer, 2, count, gather)
-        elif run == 4:
-            copy_runs(host, stride, buffer, 4, count, gather)
-        elif run == 8:
-            copy_runs(host, stride, buffer, 8, count, gather)
-        else:
-            copy_runs(host, stride, buffer, run, count, gather)
-        start, size, buffer = start + run * count, size - run * count, buffer + run * count
+cdef object jobs = queue.SimpleQueue()
+cdef int helper_count = 0
 
 
 @cython.final
 cdef class DoubleBuffer:
-    """Two pinned buffers, so that the host fills or drains one while the other is in flight."""
+    """Two buffers, so that the host fills or drains one while the other is in flight."""
 
     cdef char* memory
     cdef Handle events[2]
     cdef int turn
+    cdef bint is_pinned
+    cdef Stream last_stream
+
+    def __dealloc__(self):
+        for event in self.events:
+            if event:
+                cu.cuEventDestroy(event)
+        if not self.is_pinned:
+            free(self.memory)
+
+    cdef bint is_free_for(self, Stream stream) noexcept:
+        """Whether to wait for these buffers is to wait for no other stream."""
+        for event in self.events:
+            if stream != self.last_stream and event and cu.cuEventQuery(event) == CUDA_ERROR_NOT_READY:
+                return False
+        return True
 
     cdef inline char* buffer(self, int slot) noexcept nogil:
         return self.memory + slot * BUFFER_BYTES
@@ -114,19 +53,28 @@ cdef class DoubleBuffer:
         return cu.cuEventSynchronize(self.events[slot]) if self.events[slot] else CUDA_SUCCESS
 
 
-cdef DoubleBuffer take_buffers():
+cdef DoubleBuffer take_buffers(Stream stream, bint is_helper):
+    """Pinned ones if any can be had without waiting. Else a helper gets None, and the caller pageable ones."""
     global buffer_count
     cdef DoubleBuffer buffers
     cdef int status
-    if buffer_count == MOST_BUFFERS or not idle_buffers.empty():
-        return idle_buffers.get()
-    buffer_count += 1
+    for index in range(len(idle_buffers)):
+        if (<DoubleBuffer>idle_buffers[index]).is_free_for(stream):
+            return idle_buffers.pop(index)
     buffers = DoubleBuffer.__new__(DoubleBuffer)
-    with nogil:
-        status = cu.cuMemHostAlloc(<void**>&buffers.memory, 2 * BUFFER_BYTES, CU_MEMHOSTALLOC_PORTABLE)
-    if status != CUDA_SUCCESS:
-        buffer_count -= 1
-        check(status, "Allocating a pinned buffer")
+    if buffer_count < MOST_BUFFERS:
+        buffer_count += 1
+        with nogil:
+            status = cu.cuMemHostAlloc(<void**>&buffers.memory, 2 * BUFFER_BYTES, CU_MEMHOSTALLOC_PORTABLE)
+        if status == CUDA_SUCCESS:
+            buffers.is_pinned = True
+            return buffers
+        buffer_count, buffers.memory = buffer_count - 1, NULL
+    if is_helper:
+        return None
+    buffers.memory = <char*>calloc(2, BUFFER_BYTES)
+    if buffers.memory == NULL:
+        raise MemoryError()
     return buffers
 
 
@@ -140,21 +88,62 @@ cdef class Job:
     cdef Handle context  # The caller's, since each context has a default stream of its own.
     cdef Stream stream
     cdef int64_t chunk, taken
+    cdef int status
+    # The GIL guards these two. A helper that comes when the job is over leaves it alone.
+    cdef int helpers
+    cdef bint is_over
+    cdef PyThread_type_lock finished  # The last helper to leave a job that is over releases this.
 
-    def work(self):
+    def __dealloc__(self):
+        if self.finished != NULL:
+            PyThread_free_lock(self.finished)
+
+    cdef int work(self, bint is_helper) except -1:
         cdef DoubleBuffer buffers
-        cdef int status
-        check(cu.cuCtxPushCurrent(self.context), "Copying a host array")
-        cdef int mode = relax_capture()
+        cdef int status = cu.cuCtxPushCurrent(self.context), mode
+        if status == CUDA_SUCCESS:
+            mode = relax_capture()
+            try:
+                if (buffers := take_buffers(self.stream, is_helper)) is not None:
+                    buffers.last_stream = self.stream
+                    with nogil:
+                        status = self.upload(buffers) if self.upward else self.download(buffers)
+                    if buffers.is_pinned:
+                        idle_buffers.append(buffers)
+            finally:
+                restore_capture(mode)
+                leave_device(True)
+        self.status = self.status or status
+        return 0
+
+    cdef int help(self) except -1:
+        if not self.is_over:
+            self.helpers += 1
+            try:
+                self.work(True)
+            except MemoryError:  # It had taken no chunk, or had finished those that it took.
+                pass
+            self.helpers -= 1
+            if self.is_over and not self.helpers:
+                PyThread_release_lock(self.finished)
+        return 0
+
+    cdef int share_out(self, int count) except -1:
+        """No Python code runs here, so no signal handler can end the call while helpers use the memory."""
+        self.finished = PyThread_allocate_lock()
+        if self.finished == NULL:
+            raise MemoryError()
+        PyThread_acquire_lock(self.finished, NOWAIT_LOCK)
+        start_helpers(count)
         try:
-            buffers = take_buffers()
-            with nogil:
-                status = self.upload(buffers) if self.upward else self.download(buffers)
-            idle_buffers.put(buffers)
-            check(status, "Copying a host array")
+            for _ in range(min(count, helper_count)):
+                jobs.put(self)
+            return self.work(False)
         finally:
-            restore_capture(mode)
-            leave_device(True)
+            self.is_over = True
+            if self.helpers:
+                with nogil:
+                    PyThread_acquire_lock(self.finished, WAIT_LOCK)
 
     cdef inline int64_t take_chunk(self, int64_t* start) noexcept nogil:
         start[0] = claim(&self.taken, self.chunk)
@@ -195,15 +184,11 @@ cdef class Job:
         return status
 
 
-cdef bint is_pinned(const Region* region) except -1:
-    cdef Pointer first, last
-    if region.rank or region.size < WORTH_LOOKING_UP:
-        return False
-    locate(<uintptr_t>region.base, &first)
-    if first.memory_type == UNKNOWN_MEMORY:
-        return False
-    locate(<uintptr_t>region.base + region.size - 1, &last)
-    return last.memory_type != UNKNOWN_MEMORY
+cdef bint is_pinned(uintptr_t address) except -1:
+    """Whether the driver knows this host address, so that queued work may use it."""
+    cdef Pointer pointer
+    locate(address, &pointer)
+    return pointer.memory_type != UNKNOWN_MEMORY
 
 
 cdef int copy_directly(const Region* region, uintptr_t address, bint upward, Stream stream) except -1:
@@ -216,24 +201,26 @@ cdef int copy_directly(const Region* region, uintptr_t address, bint upward, Str
     return check(status, "Copying a pinned array")
 
 
-cdef list start_helpers(Job job, int count):
-    global workers
-    cdef list helpers = []
-    if workers is None:
-        from concurrent.futures import ThreadPoolExecutor
+def help_with_jobs():
+    while True:
+        (<Job>jobs.get()).help()
 
-        workers = ThreadPoolExecutor(MOST_BUFFERS - 1, "cuda_mdspan-copy")
+
+cdef int start_helpers(int count) except -1:
+    global helper_count
     try:
-        for _ in range(count):
-            helpers.append(workers.submit(job.work))
+        while helper_count < count:
+            _thread.start_new_thread(help_with_jobs, ())
+            helper_count += 1
     except RuntimeError:  # No thread can start, as at interpreter exit. The caller does all the work.
         pass
-    return helpers
+    return 0
 
 
 cdef int transfer(const Region* region, uintptr_t address, bint upward, Stream stream) except -1:
     """Copies in stream order. On return, an upload no longer needs the region, and a download is in it."""
-    if is_pinned(region):
+    cdef uintptr_t base = <uintptr_t>region.base
+    if not region.rank and region.size >= SMALLEST_DIRECT and is_pinned(base) and is_pinned(base + region.size - 1):
         return copy_directly(region, address, upward, stream)
     cdef int threads = max(min(region.size // BYTES_PER_COPIER, cores, MOST_THREADS), 1)
     cdef Job job = Job.__new__(Job)
@@ -242,27 +229,7 @@ cdef int transfer(const Region* region, uintptr_t address, bint upward, Stream s
     job.chunk = min(max(region.size // (4 * threads), SMALLEST_CHUNK), LARGEST_CHUNK) & ~4095
     # A helper thread cannot name the caller's per-thread stream.
     if threads == 1 or stream == CU_STREAM_PER_THREAD:
-        job.work()
-        return 0
-    helpers = start_helpers(job, threads - 1)
-    try:
-        job.work()
-    finally:
-        errors = wait_for(helpers)
-    if errors:
-        raise errors[0]
-    return 0
-
-
-cdef list wait_for(list helpers):
-    """Waits to the end even if interrupted, since the helpers use memory that the caller will free."""
-    cdef list errors = []
-    while helpers:
-        try:
-            helper = helpers[len(helpers) - 1]
-            if not helper.cancel() and helper.exception() is not None:
-                errors.append(helper.exception())
-            helpers.pop()
-        except KeyboardInterrupt as interrupt:
-            errors.append(interrupt)
-    return errors
+        job.work(False)
+    else:
+        job.share_out(threads - 1)
+    return check(job.status, "Copying a host array")

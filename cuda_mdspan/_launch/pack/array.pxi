@@ -57,7 +57,7 @@ cdef int pack_extents(const Leaf* leaf, const Array* array, int rank, char* out)
 
 
 cdef int pack_strides(const Leaf* leaf, const Array* array, int rank, bint empty, char* out) except -1:
-    """The rules of the strided layouts."""
+    """The rules of the strided layouts. Returns as `pack_array` does."""
     cdef uint32_t size = leaf.element.size
     cdef int64_t stride, step, reach, distance = 0
     cdef bint overflow = False, nested = True
@@ -89,11 +89,12 @@ cdef int pack_strides(const Leaf* leaf, const Array* array, int rank, bint empty
         overlap = find_overlap(array)
         if overlap != DISTINCT:
             raise Refusal("overlap" if overlap == OVERLAPS else "maybe overlap")
-    return 0
+    return leaf.layout == LAYOUT_STRIDE and not leaf.writable and not nested and find_overlap(array) == OVERLAPS
 
 
 cdef int pack_array(const Leaf* leaf, const Array* array, char* out) except -1:
-    cdef int axis, rank = match_element(leaf, array)
+    """Returns whether the array overlaps itself where its layout, a const layout_stride, says that it does not."""
+    cdef int axis, overlaps = False, rank = match_element(leaf, array)
     cdef int64_t count = count_elements(array, rank), below, expected
     cdef uintptr_t address = array.address
 
@@ -105,7 +106,7 @@ cdef int pack_array(const Leaf* leaf, const Array* array, char* out) except -1:
         raise Refusal("index range", "an element count")
 
     if leaf.layout != LAYOUT_RIGHT and leaf.layout != LAYOUT_LEFT:
-        pack_strides(leaf, array, rank, count == 0, out)
+        overlaps = pack_strides(leaf, array, rank, count == 0, out)
     elif count != 0:
         expected = array.element.size if rank == array.rank else leaf.element.size
         axis = find_gap(array, rank, &expected, leaf.layout == LAYOUT_LEFT)
@@ -126,4 +127,4 @@ cdef int pack_array(const Leaf* leaf, const Array* array, char* out) except -1:
             raise Refusal("alignment", address)
 
     store(out, leaf.handle, address)
-    return 0
+    return overlaps

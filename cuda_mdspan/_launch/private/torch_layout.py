@@ -1,63 +1,66 @@
-"""What torch's DLPack export leaves out: lazy signs, missing storage, and in old versions the stream."""
+"""Finds where torch's C++ objects keep what a launch must know, by comparing samples with the public calls.
+
+Reading these places takes a few nanoseconds, where each public call takes a twentieth of a launch. Every
+search gives None if the samples disagree. Places count 64-bit words.
+"""
 
 import ctypes
+import functools
 import sys
-from typing import Any, NamedTuple
-
-from cuda_mdspan._model.refusals import Refusal
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 _WORD = ctypes.sizeof(ctypes.c_uint64)
 _IMPL_WORDS = 24  # The keys end a TensorImpl, whose length differs by a word or two between versions.
+_HEAD_WORDS = 8  # A TensorImpl and a StorageImpl are both longer than this.
+
+_Found = TypeVar("_Found")
 
 
 class LazyBits(NamedTuple):
-    """Where a tensor's C++ object records a lazy conjugation or negation. Offsets count words."""
+    """Where a tensor points to its TensorImpl, and where that records a lazy conjugation or negation."""
 
     impl_word: int
     keys_word: int
     mask: int
 
 
-def refuse_unreadable(tensor: Any) -> None:
-    """Refuses a tensor whose memory does not hold its values."""
-    if tensor.is_conj():
-        raise Refusal("conjugated")
-    if tensor.is_neg():
-        raise Refusal("negated")
-    if "sparse" in str(tensor.layout):
-        raise Refusal("sparse", tensor.layout)
+class Storage(NamedTuple):
+    """Where a TensorImpl points to its StorageImpl, and where that has its address and its size."""
+
+    storage_word: int
+    address_word: int
+    size_word: int
 
 
-def refuse_without_storage(tensor: Any, address: int) -> None:
-    """Refuses a view of freed storage, or a wrapper subclass. Its address is its offset from null."""
-    if tensor.numel() and address == tensor.storage_offset() * tensor.element_size():
-        raise Refusal("null")
+class Version(NamedTuple):
+    """Where a TensorImpl points to its version counter, and which 32-bit number of that is the version."""
+
+    counter_word: int
+    version_half: int
 
 
-def current_stream(device: int) -> int:
-    return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+def _or_none(search: Callable[[Any], _Found | None]) -> Callable[[], _Found | None]:
+    @functools.wraps(search)
+    def guarded() -> _Found | None:
+        torch = sys.modules["torch"]
+        try:
+            with torch.inference_mode(False):
+                return search(torch)
+        except Exception:  # The public calls serve wherever the layout is not the one expected.
+            return None
+
+    return guarded
 
 
-def find_lazy_bits() -> LazyBits | None:
-    """Finds the two bits by comparing sample tensors, or returns None if the samples disagree.
-
-    Reading them takes a few nanoseconds, where `is_conj()` and `is_neg()` take a tenth of a launch.
-    """
-    try:
-        return _compare_samples(sys.modules["torch"])
-    except Exception:  # The public methods serve wherever the layout is not the one expected.
-        return None
-
-
-def _compare_samples(torch: Any) -> LazyBits | None:
+@_or_none
+def find_lazy_bits(torch: Any) -> LazyBits | None:
     z = torch.zeros(3, dtype=torch.complex64, device="cpu")
     samples = [z[:], z.conj(), z.conj().imag, z.imag, z, z.conj().conj(), z[1:].conj()]
     lazy = [sample.is_conj() or sample.is_neg() for sample in samples]
-    impl_word = _words(id(z), torch.Tensor.__basicsize__ // _WORD).index(z._cdata)
-    if any(_words(id(sample), impl_word + 1)[impl_word] != sample._cdata for sample in samples):
-        return None
+    impl_word = _place([(id(each), each._cdata) for each in samples], torch.Tensor.__basicsize__ // _WORD)
     for keys_word in range(_IMPL_WORDS):
-        words = [_words(sample._cdata, keys_word + 1)[keys_word] for sample in samples]
+        words = [_word(sample._cdata, keys_word) for sample in samples]
         conjugated, negated = words[1] & ~words[0], words[2] & ~words[3]
         mask = conjugated | negated
         single = conjugated.bit_count() == negated.bit_count() == 1 and conjugated != negated
@@ -68,5 +71,46 @@ def _compare_samples(torch: Any) -> LazyBits | None:
     return None
 
 
-def _words(address: int, count: int) -> list[int]:
-    return list((ctypes.c_uint64 * count).from_address(address))
+@_or_none
+def find_storage(torch: Any) -> Storage:
+    # Borrowed memory tells the address from its deleter's context, which is otherwise the same.
+    tensors = [torch.zeros(1237, device="cpu")[5:], torch.frombuffer(bytearray(4441), dtype=torch.uint8)]
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    return Storage(
+        _place([(tensor._cdata, each._cdata) for tensor, each in zip(tensors, storages, strict=True)]),
+        _place([(each._cdata, each.data_ptr()) for each in storages]),
+        _place([(each._cdata, each.nbytes()) for each in storages]),
+    )
+
+
+@_or_none
+def find_version(torch: Any) -> Version:
+    tensor = torch.zeros(3, device="cpu")
+    with torch.inference_mode():
+        without = torch.zeros(3, device="cpu")
+    # A view shares the counter, `data` has one of its own, and an inference tensor has none.
+    samples = [tensor, tensor[1:], tensor.data, without]
+    columns = ([_word(sample._cdata, at) for sample in samples] for at in range(_HEAD_WORDS))
+    (counter_word,) = (
+        at for at, (own, view, data, none) in enumerate(columns) if own == view != data and own and not none
+    )
+    for _ in range(77):
+        torch.autograd.graph.increment_version(tensor)
+    halves = (ctypes.c_uint32 * 6).from_address(_word(tensor._cdata, counter_word))
+    (half,) = (at for at, number in enumerate(halves) if number == tensor._version == 77)
+    halves[half] += 1
+    if samples[1]._version != 78:
+        raise LookupError
+    return Version(counter_word, half)
+
+
+def _place(samples: Iterable[tuple[int, int]], words: int = _HEAD_WORDS) -> int:
+    """The one word at which each object, given by its address, holds its value."""
+    (place,) = set.intersection(
+        *({at for at in range(words) if _word(address, at) == value} for address, value in samples)
+    )
+    return place
+
+
+def _word(address: int, at: int) -> int:
+    return ctypes.c_uint64.from_address(address + at * _WORD).value

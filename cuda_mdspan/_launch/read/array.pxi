@@ -30,6 +30,8 @@ cdef struct Array:
     int rank
     bint readonly
     Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
+    bint is_freed_in_order  # Whether its producer reuses its memory only for later work on that stream.
+    PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]  # in bytes
 

@@ -18,6 +18,7 @@ cdef enum Category:
     MASKED
     CORE_VIEW
     CORE_BUFFER
+    CUPY_POINTER
     JAX
     OTHER
 
@@ -69,6 +70,7 @@ cdef Category categorize(object cls) except *:
         (library_class("torch", "Tensor"), TORCH),
         (StridedMemoryView, CORE_VIEW),
         (Buffer, CORE_BUFFER),
+        (library_class("cupy.cuda", "MemoryPointer"), CUPY_POINTER),
         (library_class("jax", "Array"), JAX),
     ):
         if issubclass(cls, base):

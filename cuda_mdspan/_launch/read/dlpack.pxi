@@ -55,6 +55,7 @@ cdef class Export:
 
     cdef DLManagedTensor* legacy
     cdef DLManagedTensorVersioned* versioned
+    cdef bint blocks_donation  # JAX refuses to donate an array for as long as it is exported.
 
     def __dealloc__(self):
         if self.legacy != NULL and self.legacy.deleter != NULL:
@@ -158,7 +159,7 @@ cdef object read_managed(ExchangeAPI* api, object value, Array* array):
     return export
 
 
-cdef int exporting_device(object value) except -2:
+cdef int exporting_device(object value, bint* is_managed) except -2:
     """The GPU whose stream `value.__dlpack__` wants to hear about, or NO_DEVICE for the host."""
     try:
         answer = value.__dlpack_device__()
@@ -168,6 +169,7 @@ cdef int exporting_device(object value) except -2:
         kind, device = map(operator.index, answer)
     except Exception:
         raise Refusal("malformed", "__dlpack_device__", "its result", brief(answer)) from None
+    is_managed[0] = kind == DL_MANAGED
     if kind in (DL_CPU, DL_PINNED):
         return NO_DEVICE
     if kind not in (DL_CUDA, DL_MANAGED):
@@ -177,7 +179,7 @@ cdef int exporting_device(object value) except -2:
     return device
 
 
-cdef object read_capsule(object value, object stream, Array* array):
+cdef Export read_capsule(object value, object stream, Array* array):
     """Reads through `__dlpack__`, which makes `stream` wait. Returns the owner of the export."""
     cdef Export export = Export.__new__(Export)
     try:

@@ -76,7 +76,8 @@ cdef object parse_dtype(str protocol, object interface):
             typestr = typestr.decode("ascii")
         if typestr[0] not in "<>|=" or not typestr[1].isalpha():
             raise ValueError(typestr)
-        dtype = numpy.dtype(typestr)
+        # ml_dtypes writes this for one of its 8-bit floats. NumPy has none, and it does not say which.
+        dtype = numpy.dtype("V1" if typestr[1:] == "f1" else typestr)
         if dtype.kind == "V" and interface.get("descr") is not None:
             key = "descr"
             fields = descr_to_dtype(interface[key])

@@ -10,13 +10,18 @@ cdef object VIEW_READONLY = find_field(StridedMemoryView, "readonly")
 cdef enum Outcome:
     NO_ARRAY
     READ
-    NEEDS_STREAM  # A DLPack producer on `array.device`: set `Reader.consumer` and read it again.
+    NEEDS_STREAM  # A DLPack producer on `array.device`, or in managed memory: set `Reader.consumer` and read it again.
 
 
 cdef bint holds_address(const Array* array, uintptr_t address) noexcept:
     if count_elements(array, array.rank) <= 0:
         return address == array.address
     return address - (array.address - bytes_below(array)) <= <uintptr_t>byte_distance(array, array.rank)
+
+
+cdef void set_bytes(Array* array, uintptr_t address, int64_t size) noexcept:
+    array.address, array.element = address, Element(1, 0, KIND_BYTE, KIND_OPAQUE)
+    array.rank, array.shape[0], array.strides[0] = 1, size, 1
 
 
 cdef inline int read_integers(tuple numbers, int count, int64_t* out) except -1:
@@ -60,6 +65,7 @@ cdef class Reader:
     cdef int read(self, object value, Producer producer, Array* array) except -1:
         """Fills in `array`, and returns an Outcome."""
         cdef Category category = producer.category
+        array.producer, array.is_freed_in_order = <PyObject*>value, category in (CUPY, TORCH, CUPY_POINTER)
         if category == CUPY:
             read_cupy(value, array)
             array.stream = self.current_stream(producer, array.device)
@@ -74,6 +80,10 @@ cdef class Reader:
             array.stream = self.current_stream(producer, array.device)
         elif category == CORE_BUFFER:
             return self.read_core_buffer(value, array)
+        elif category == CUPY_POINTER:
+            set_bytes(array, value.ptr, max(value.mem.ptr + value.mem.size - value.ptr, 0))
+            array.memory, array.device, array.readonly = DEVICE, max(value.device_id, NO_DEVICE), False
+            array.stream = self.current_stream(Producer(CUPY, NULL), array.device)
         elif category == JAX:
             # JAX arrays are immutable, but their capsules do not say so.
             outcome = self.read_dlpack(value, array, True)
@@ -98,21 +108,23 @@ cdef class Reader:
             elif producer.api != NULL:
                 producer.api.current_stream(DL_CUDA, device, &stream)
             else:
-                stream = torch_layout.current_stream(device)
+                stream = libraries.torch_stream(device)
             self.asked, self.asked_device, self.answer = library, device, stream if stream else CU_STREAM_LEGACY
         return self.answer
 
     cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
-        if may_be_lazy(value):
-            torch_layout.refuse_unreadable(value)
+        cdef const uint64_t* impl = tensor_impl(value)
+        if may_be_lazy(impl):
+            libraries.refuse_unreadable(value)
         if not read_borrowed(producer.api, value, array):
             try:
                 self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
             except Refusal:
-                torch_layout.refuse_unreadable(value)
+                libraries.refuse_unreadable(value)
                 raise
-        if array.address >> 32 == 0 and array.address != 0:
-            torch_layout.refuse_without_storage(value, array.address)
+        cdef uint64_t size = byte_distance(array, array.rank) + <uint64_t>array.element.size
+        if may_leave_storage(impl, array.address, size) and count_elements(array, array.rank) and array.address:
+            libraries.refuse_outside_storage(value, array.address, size)
         array.stream = self.current_stream(producer, array.device)
         return READ
 
@@ -158,21 +170,26 @@ cdef class Reader:
         # An owner speaks for the buffer if it is the array that the buffer lies in. It may be any object.
         if outcome == NO_ARRAY or not holds_address(array, address):
             array.memory, array.device, array.readonly, array.stream = UNLOCATED, NO_DEVICE, False, NO_STREAM
-        array.address, array.element = address, Element(1, 0, KIND_BYTE, KIND_OPAQUE)
-        array.rank, array.shape[0], array.strides[0] = 1, buffer.size, 1
+            array.producer, array.is_freed_in_order = <PyObject*>buffer, False
+        set_bytes(array, address, buffer.size)
         return READ
 
     cdef int read_dlpack(self, object value, Array* array, bint is_jax) except -1:
-        cdef int device = exporting_device(value)
+        cdef bint is_managed = False
+        cdef int device = exporting_device(value, &is_managed)
         if device != NO_DEVICE and self.consumer is None:
-            array.device, array.stream = device, NO_STREAM
+            array.device, array.stream = NO_DEVICE if is_managed else device, NO_STREAM
             return NEEDS_STREAM
         stream = None if device == NO_DEVICE else self.consumer
         if is_jax and stream == -1:
             stream = side_stream(device)  # JAX takes DLPack's -1, for no ordering, to be a handle.
-        self.owners.append(read_capsule(value, stream, array))
+        cdef Export export = read_capsule(value, stream, array)
+        export.blocks_donation = is_jax and device != NO_DEVICE
+        self.owners.append(export)
         if (array.memory == DEVICE) != (device != NO_DEVICE):
             raise Refusal("malformed", "DLPack tensor", "its device", "not that of __dlpack_device__")
+        if is_managed:  # DLPack says that its device is 0, whichever uses it.
+            array.device = NO_DEVICE
         return READ
 
     cdef int read_protocols(self, object value, Array* array) except -1:
@@ -207,3 +224,13 @@ cdef class Reader:
             self.owners.append(read_buffer(value, array))
             return READ
         return NO_ARRAY
+
+
+cdef object tensor_behind(const Array* array):
+    """The torch tensor whose memory this is, or None. NumPy's arrays know theirs as their base."""
+    source = <object>array.producer
+    cdef Category category = classify(source).category
+    while category == NUMPY:
+        source = source.base
+        category = classify(source).category
+    return source if category == TORCH else None

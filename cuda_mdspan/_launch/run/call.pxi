@@ -28,6 +28,12 @@ cdef Values from_tuple(tuple values) noexcept:
     return Values(PySequence_Fast_ITEMS(values), len(values))
 
 
+cdef list owners_of(const Argument* argument):
+    """What keeps an array's memory, beside the reader's exports. A tensor can be given another storage."""
+    tensor = tensor_behind(&argument.array)
+    return [<object>argument.value] + ([] if tensor is None else [tensor.untyped_storage()])
+
+
 cdef tuple to_tuple(Values values):
     return tuple([<object>values.items[index] for index in range(values.count)])
 
@@ -88,16 +94,22 @@ cdef class Call:
 
     cdef int read_deferred(self) except -1:
         """`__dlpack__` must be told the launch's stream, which the other arguments have now settled."""
-        cdef Stream stream = self.launch_stream()
+        cdef int device = likely_device(self), index = 0
+        cdef Stream stream = launch_stream(self, device)
         cdef Argument* argument
-        cdef int index = 0
+        cdef bint entered
         try:
             for index in range(self.count):
                 argument = &self.arguments[index]
                 if argument.outcome == NEEDS_STREAM:
                     self.stream, value = stream, <object>argument.value
-                    self.reader.consumer = consumer_stream(stream, argument.array.device, self.ordered)
-                    argument.outcome = <Outcome>self.reader.read(value, classify(value), &argument.array)
+                    # A producer takes a stream's handle to be one of the current device.
+                    entered = enter_if_present(device if argument.array.device == NO_DEVICE else argument.array.device)
+                    try:
+                        self.reader.consumer = consumer_stream(stream, self.ordered)
+                        argument.outcome = <Outcome>self.reader.read(value, classify(value), &argument.array)
+                    finally:
+                        leave_device(entered)
         except Refusal as refusal:
             self.refuse(index, refusal)
         return 0
@@ -112,7 +124,8 @@ cdef class Call:
                 if argument.is_packed:
                     continue
                 if argument.outcome == READ and argument.leaf.takes_array:
-                    pack_array(argument.leaf, &argument.array, self.data.data() + argument.offset)
+                    if pack_array(argument.leaf, &argument.array, self.data.data() + argument.offset):
+                        warnings.warn(_refusals.overlapping_input(self.describe(index)), RuntimeWarning)
                 else:
                     pack_value(argument.leaf, <object>argument.value, argument.category,
                                self.data.data() + argument.offset)
@@ -121,21 +134,14 @@ cdef class Call:
             self.refuse(index, refusal)
         return 0
 
-    cdef Stream launch_stream(self) noexcept:
-        """The caller's stream, else that of the first array that has one, else the default stream."""
-        cdef int index
-        if self.stream != NO_STREAM:
-            return self.stream
-        for index in range(self.count):
-            if self.arguments[index].outcome != NO_ARRAY and self.arguments[index].array.stream != NO_STREAM:
-                return self.arguments[index].array.stream
-        return CU_STREAM_LEGACY
+    cdef str describe(self, int index):
+        return self.subject or f"{self.name}(): argument {self.arguments[index].position + 1}"
 
     cdef int refuse(self, int index, object refusal) except -1:
         cdef const Argument* argument = &self.arguments[index]
         value = <object>argument.value
         error = _refusals.explain(
-            self.subject or f"{self.name}(): argument {argument.position + 1}",
+            self.describe(index),
             None if self.plan is None else self.plan.signature[argument.position],
             value,
             describe_array(&argument.array) if argument.outcome == READ else None,

@@ -14,12 +14,44 @@ cdef int refuse_stream(Call call) except -1:
     return 0
 
 
+cdef int warn_of_flat_grid(Call call) except -1:
+    if call.geometry.sizing != GIVEN or call.geometry.grid[0] == 0:
+        return 0
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ:
+            if count_elements(&call.arguments[index].array, call.arguments[index].array.rank) == 0:
+                return 0
+    warnings.warn(_limits.flat_grid(call.name, describe_geometry(&call.geometry).grid), RuntimeWarning)
+    return 0
+
+
+cdef inline bint may_write_tensor(const Argument* argument) noexcept:
+    return argument.outcome == READ and argument.leaf.writable and argument.category != CUPY
+
+
+cdef inline int note_write(const Array* array) except -1:
+    tensor = tensor_behind(array)
+    return 0 if tensor is None else increment_version(tensor)
+
+
+cdef int wait_for_pinned(Call call) except -1:
+    """Before the host reads a call's arrays in place."""
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ and call.arguments[index].array.memory == HOST:
+            if (tensor := tensor_behind(&call.arguments[index].array)) is not None:
+                libraries.wait_if_pinned(tensor)
+    return 0
+
+
 cdef class Function:
     """One compiled kernel. A host target's subclass provides `max_threads`, `admit` and `execute`."""
 
     cdef readonly str name
     cdef readonly Plan plan
     cdef Memory memory  # What the target uses in place.
+    cdef public bint track_writes
+    cdef public dict stored  # The arrays whose addresses the module's variables hold, as `Fixed`, by variable.
+    cdef public uint64_t launched_on  # A bit for each device.
 
     def __init__(self, str name, signature):
         self.name, self.plan, self.memory = name, Plan(signature), HOST
@@ -42,13 +74,40 @@ cdef class Function:
                     continue
                 if argument.array.memory != self.memory or argument.leaf.needs_managed:
                     self.check_memory(argument, use)
-                call.has_special_memory |= argument.array.stream == NO_STREAM
+                call.has_special_memory |= not argument.array.is_freed_in_order
                 if argument.array.device != call.device and argument.array.device != NO_DEVICE:
                     if call.device != NO_DEVICE:
                         raise Refusal("other device", argument.array.device, call.device)
                     call.device = argument.array.device
         except Refusal as refusal:
             call.refuse(index, refusal)
+        if use != STORED and is_empty(&call.geometry):
+            warn_of_flat_grid(call)
+        return 0
+
+    cdef inline int announce(self, Call call, int device) except -1:
+        """The last step before the kernel is queued. `call` is None where only the variables are meant."""
+        if self.stored:
+            self.announce_stored(device)
+        if self.track_writes and call is not None:
+            for index in range(call.count):
+                if may_write_tensor(&call.arguments[index]):
+                    note_write(&call.arguments[index].array)
+        self.launched_on |= <uint64_t>1 << (device & 63)
+        return 0
+
+    cdef int announce_stored(self, int device) except -1:
+        cdef Fixed fixed
+        if devices < 2 and not self.track_writes:
+            return 0
+        for name, arrays in list(self.stored.items()):
+            for fixed in arrays:
+                if fixed.array.device not in (NO_DEVICE, device):
+                    raise LaunchError(
+                        f"{self.name}() would run on device {device}, but the variable {name} holds an array on "
+                        f"device {fixed.array.device}.\nSet it again, or make a Module for each device.")
+                if self.track_writes and fixed.is_written:
+                    note_write(&fixed.array)
         return 0
 
     cdef int fit(self, Call call, int device) except -1:
@@ -63,6 +122,8 @@ cdef class Function:
         refuse_stream(call)
         self.check_call(call, LAUNCHED)
         self.fit(call, NO_DEVICE)
+        if not is_empty(&call.geometry):
+            self.announce(call, 0)
         return execute(self, call)
 
     cdef int check_recordable(self, Call call) except -1:
@@ -73,7 +134,7 @@ cdef class Function:
         return Replay(launches, device)
 
     def pack_variable(self, value, bint stores_address):
-        """The bytes for a variable whose type is the one parameter, each array in them, and what keeps those."""
+        """The bytes for a variable whose type is the one parameter, and each array in them."""
         cdef Call call = borrow_call()
         cdef tuple values = (value,)
         try:
@@ -81,41 +142,15 @@ cdef class Function:
             pack_call(call, self.plan)
             if stores_address:
                 self.check_call(call, STORED)
-            arrays = [
-                (describe_array(&call.arguments[index].array), call.arguments[index].array.memory == HOST)
-                for index in range(call.count) if call.arguments[index].outcome == READ]
-            return call.parameter_bytes()[0], arrays, (value, call.reader.owners)
+            wait_for_pinned(call)
+            return call.parameter_bytes()[0], [
+                fix_argument(call, index) for index in range(call.count) if call.arguments[index].outcome == READ]
         finally:
             return_call(call)
 
 
 cdef int execute(Function function, Call call) except -1:
     if not is_empty(&call.geometry):
+        wait_for_pinned(call)
         function.execute(describe_geometry(&call.geometry), <uintptr_t>call.pointers.data())
     return 0
-
-
-cdef class Replay:
-    """A graph's launches, ready to run again and again in order."""
-
-    cdef list launches
-    cdef int device
-
-    def __init__(self, list launches, int device):
-        self.launches, self.device = launches, device
-
-    cdef int changed(self, int index) except -1:
-        """Hears that the bytes of one launch have changed."""
-        return 0
-
-    cdef int retire(self, object objects) except -1:
-        """Takes what only earlier replays may still need. On the host they are over."""
-        return 0
-
-    cdef int launch(self, Call call) except -1:
-        """Replays once. `call` carries the stream, and the arrays to be ordered against."""
-        cdef Launch launch
-        refuse_stream(call)
-        for launch in self.launches:
-            execute(launch.function, launch.call)
-        return 0

@@ -21,6 +21,8 @@ cdef class Input:
 
 cdef class GraphBase:
     cdef PyThread_type_lock mutex
+    cdef long holder  # The thread that has the mutex, or 0.
+    cdef bint must_close
     cdef list launches  # None once closed
     cdef list slots
     cdef Replay replay  # None while recording
@@ -41,15 +43,24 @@ cdef class GraphBase:
 
     cdef int lock(self, bint even_if_closed=False) except -1:
         if not PyThread_acquire_lock(self.mutex, NOWAIT_LOCK):
+            if self.holder == PyThread_get_thread_ident():
+                raise LaunchError(
+                    "A signal handler or a finalizer interrupted the Graph. Until that returns, it can only be closed.")
             with nogil:
                 PyThread_acquire_lock(self.mutex, WAIT_LOCK)
+        self.holder = PyThread_get_thread_ident()
         if self.launches is None and not even_if_closed:
             self.unlock()
             raise LaunchError("The Graph has been closed.")
         return 0
 
     cdef int unlock(self) except -1:
-        PyThread_release_lock(self.mutex)
+        try:
+            if self.must_close:
+                self.release()
+        finally:
+            self.holder = 0
+            PyThread_release_lock(self.mutex)
         return 0
 
     def input(self, value):
@@ -58,7 +69,7 @@ cdef class GraphBase:
         placeholder.graph, placeholder.slot = self, Slot.__new__(Slot)
         self.lock()
         try:
-            placeholder.slot.value, placeholder.slot.uses = fix(value, "Graph.input()"), {}
+            placeholder.slot.value, placeholder.slot.uses = fix(value, "Graph.input()", None), {}
             self.slots.append(placeholder.slot)
         finally:
             self.unlock()
@@ -85,21 +96,26 @@ cdef class GraphBase:
             if self.launches:
                 self.replay.launch(call)
         finally:
-            self.unlock()
             return_call(call)
+            self.unlock()
 
     def close(self):
         """Free the graph. Its arrays are let go once the queued replays are done."""
-        self.lock(True)
-        try:
-            values = [(<Slot>slot).value for slot in self.slots or ()]
-            for slot in self.slots or ():
-                (<Slot>slot).value = (<Slot>slot).uses = None
-            if self.replay is not None:
-                self.replay.retire((values, self.launches))
-            self.launches = self.slots = self.replay = self.ordered_arrays = None
-        finally:
+        if self.holder == PyThread_get_thread_ident():
+            self.must_close = True  # The call that this one interrupted will do it.
+        else:
+            self.lock(True)
+            self.must_close = True
             self.unlock()
+
+    cdef int release(self) except -1:
+        values = [(<Slot>slot).value for slot in self.slots or ()]
+        for slot in self.slots or ():
+            (<Slot>slot).value = (<Slot>slot).uses = None
+        cdef Replay replay = self.replay
+        launches = self.launches
+        self.launches = self.slots = self.replay = self.ordered_arrays = None
+        return 0 if replay is None else replay.retire((values, launches))
 
     cdef int record(self, KernelBase kernel, object owner, const Geometry* geometry, tuple args) except -1:
         cdef Launch launch = Launch.__new__(Launch)
@@ -111,8 +127,7 @@ cdef class GraphBase:
             launch.kernel, launch.owner, launch.geometry, launch.call = kernel, owner, geometry[0], Call.__new__(Call)
             launch.call.is_recorded = True
             launch.values = tuple([
-                (<Input>value).slot if type(value) is Input and (<Input>value).graph is self
-                else fix(value, f"{kernel.name}(): argument {index + 1}") for index, value in enumerate(args)])
+                fix(value, f"{kernel.name}(): argument {index + 1}", self) for index, value in enumerate(args)])
             launch.prepare()
             if self.launches and launch.function.memory != (<Launch>self.launches[0]).function.memory:
                 raise LaunchError(f"{kernel.name}() is compiled for another target than the rest of the Graph.")
@@ -147,10 +162,10 @@ cdef class GraphBase:
         return 0
 
     cdef int replace(self, Slot slot, object source) except -1:
-        old, fresh = slot.value, fix(source, "Input.set()")
+        old, fresh = slot.value, fix(source, "Input.set()", None)
         if shape_of(old) != shape_of(fresh):
-            before = f"an array of shape {shape_of(old)}" if type(old) is Fixed else "a scalar"
-            array = describe_array(&(<Fixed>fresh).array) if type(fresh) is Fixed else None
+            before = f"an array of shape {shape_of(old)}" if is_array(old) else "a scalar"
+            array = fresh.info if is_array(fresh) else None
             raise _refusals.explain("Input.set()", None, source, array, Refusal("new shape", before))
         slot.value = fresh
         try:
@@ -161,14 +176,16 @@ cdef class GraphBase:
                 forget_packed((<Launch>launch).call)
             self.pack_uses(slot)
             raise
-        if type(old) is Fixed:
+        if is_array(old):
             before = (<Fixed>old).source
             if self.ordered_arrays and type(source) is type(before) and has_current_stream((<Fixed>old).category):
                 self.ordered_arrays = tuple([source if each is before else each for each in self.ordered_arrays])
             else:
                 self.ordered_arrays = None
             if self.replay is not None:
-                self.replay.retire(old)
+                self.replay.written = None
+        if type(old) is Fixed and self.replay is not None:
+            self.replay.retire(old)
         return 0
 
     cdef int pack_uses(self, Slot slot) except -1:
@@ -182,8 +199,14 @@ cdef class GraphBase:
         return 0
 
 
+cdef inline bint is_array(object value) noexcept:
+    return type(value) is Fixed and (<Fixed>value).serial
+
+
 cdef object shape_of(object value):
-    return describe_array(&(<Fixed>value).array).shape if type(value) is Fixed else None
+    if not is_array(value):
+        return None
+    return tuple([(<Fixed>value).array.shape[axis] for axis in range((<Fixed>value).array.rank)])
 
 
 cdef inline bint has_current_stream(Category category) noexcept:

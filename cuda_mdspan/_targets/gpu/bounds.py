@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, variable_address, wait_for
-from cuda_mdspan._model.errors import bounds_error
+from cuda_mdspan._model.errors import LaunchError, bounds_error
 from cuda_mdspan._model.signature import MAX_RANK
 
 # `gpu_failure` in detail/bounds/gpu.cuh
@@ -20,13 +20,14 @@ class FailureRecord:
 
     def __init__(self, library: Callable[[int], Any]) -> None:
         self._library = library
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_watching = False
         self._is_clear: set[int] = set()
 
     @contextlib.contextmanager
     def watch(self, kernel: str, device: int, stream: int) -> Iterator[None]:
         address = variable_address(self._library(device), _SYMBOL)
-        with self._lock:
+        with self._lock, self._alone(kernel):
             if device not in self._is_clear:
                 copy_to_device(device, address, bytes(_RECORD.size))
             self._is_clear.discard(device)
@@ -38,3 +39,16 @@ class FailureRecord:
                 return
         found, extents = words[6:][:rank], words[6 + MAX_RANK :][:rank]
         raise bounds_error(kernel, words[:3], words[3:6], found, extents, mismatch=kind == 2)
+
+    @contextlib.contextmanager
+    def _alone(self, kernel: str) -> Iterator[None]:
+        if self._is_watching:
+            raise LaunchError(
+                f"{kernel}() was launched from a signal handler or a finalizer, inside another launch of its "
+                "module. With bounds checks on, these must take turns."
+            )
+        try:
+            self._is_watching = True
+            yield
+        finally:
+            self._is_watching = False

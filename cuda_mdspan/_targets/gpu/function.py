@@ -61,12 +61,15 @@ class CoreFunction(GpuFunction):
         """How many blocks can run at once."""
         with on_device(device):
             each = self.core_kernel(device).occupancy.max_active_blocks_per_multiprocessor(threads, shared)
-        return int(max(each, 1) * core.Device(device).properties.multiprocessor_count)
+            return int(max(each, 1) * core.Device(device).properties.multiprocessor_count)
 
-    def admit(self, device: int, shape: limits.Shape) -> None:
-        """Refuses a cluster, a cooperative grid or a priority that cannot be had."""
+    def admit(self, device: int, shape: limits.Shape) -> LaunchError | None:
+        """Refuses a cluster, a cooperative grid or a priority that cannot be had.
+
+        Returns the error for a grid that is wrong unless it counts clusters.
+        """
         with on_device(device):
-            self._admit_cluster(device, shape)
+            doubt = self._admit_cluster(device, shape)
             _, least, greatest = driver.cuCtxGetStreamPriorityRange()
         if shape.priority and not greatest <= shape.priority <= least:
             raise LaunchError(f"{self.name}(): priority {shape.priority} is not from {greatest} to {least}.")
@@ -77,8 +80,9 @@ class CoreFunction(GpuFunction):
                     f"{self.name}(): a cooperative launch of {math.prod(shape.grid)} blocks exceeds "
                     f"the limit of {most} that can run at once."
                 )
+        return doubt
 
-    def _admit_cluster(self, device: int, shape: limits.Shape) -> None:
+    def _admit_cluster(self, device: int, shape: limits.Shape) -> LaunchError | None:
         kernel = self.core_kernel(device)
         found = kernel.attributes[device]
         fixed = (found.required_cluster_width, found.required_cluster_height, found.required_cluster_depth)
@@ -86,13 +90,9 @@ class CoreFunction(GpuFunction):
             raise LaunchError(f"{self.name}() is declared with __cluster_dims__{fixed}, not {shape.cluster}.")
         cluster = fixed if any(fixed) else shape.cluster
         if cluster is None:
-            return
+            return None
         if not core.Device(device).properties.cluster_launch:
             raise LaunchError(f"{self.name}(): device {device} has no clusters, which need sm_90 or newer.")
-        if any(blocks % size for blocks, size in zip(shape.grid, cluster, strict=True)):
-            raise LaunchError(
-                f"{self.name}(): grid {shape.grid} is no multiple of __cluster_dims__{cluster}."
-            )
         if math.prod(cluster) > _PORTABLE_CLUSTER:
             self._set(device, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
             config = driver.CUlaunchConfig()
@@ -107,6 +107,11 @@ class CoreFunction(GpuFunction):
                 raise LaunchError(
                     f"{self.name}(): a cluster of {math.prod(cluster)} blocks exceeds the limit of {most}."
                 )
+        if any(blocks % size for blocks, size in zip(shape.grid, cluster, strict=True)):
+            return LaunchError(
+                f"{self.name}(): grid {shape.grid} is no multiple of __cluster_dims__{cluster}."
+            )
+        return None
 
     def _set(self, device: int, attribute: Any, value: int) -> None:
         (status,) = driver.cuKernelSetAttribute(attribute, value, self.core_kernel(device).handle, device)

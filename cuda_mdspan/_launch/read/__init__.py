@@ -1,0 +1,1 @@
+"""Turns whatever the user passed into an array descriptor."""
