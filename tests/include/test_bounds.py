@@ -1,6 +1,7 @@
 """check_bounds=True, on both targets."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from cuda.core import Program, ProgramOptions
 from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
-from cuda_mdspan._compile.headers import system_folders
+from cuda_mdspan._compile.headers import find_headers, system_folders
 from cuda_mdspan._compile.source import Source, read_options
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._targets.gpu.target import GpuTarget
@@ -132,3 +133,20 @@ def test_with_checks_off_the_code_is_what_nvrtc_alone_makes():
         GpuTarget(Source(source), read_options(options), checks).compile().code for checks in (False, True)
     )
     assert machine_code(off) == machine_code(bytes(plain.code)) != machine_code(on)
+
+
+@pytest.mark.parametrize(
+    ("target", "header", "old", "new", "message"),
+    [
+        ("cuda", "__mdspan/mdspan.h", "accessor().access(", "(accessor().access)(", "could not be added"),
+        ("cpu", "__mdspan/mdspan.h", "_CCCL_ASSERT(", "_CCCL_VERIFY(true ||", "could not be added"),
+        ("cuda", "__cccl/version.h", "define CCCL_VERSION 3", "define CCCL_VERSION 4", "workings of CCCL 3"),
+    ],
+    ids=["accessor", "index test", "version"],
+)
+def test_a_cccl_that_escapes_the_checks_does_not_compile(target, tmp_path, header, old, new, message):
+    changed = tmp_path / "cuda/std" / header
+    changed.parent.mkdir(parents=True)
+    changed.write_text(Path(find_headers("cccl"), "cuda/std", header).read_text().replace(old, new))
+    with pytest.raises(cm.CompileError, match=message):
+        cm.Module("", {"include_path": [str(tmp_path)]}, target=target, check_bounds=True)

@@ -6,7 +6,7 @@ namespace cuda_mdspan {
 namespace detail {
 
 // A slice as the indices first, first + step, ..., of which there are `count`, all below `end`.
-struct stretch {
+struct index_range {
   long long first, end, count, step;
 };
 
@@ -19,7 +19,7 @@ template <class Slice>
 inline constexpr bool drops_axis = cuda::std::is_convertible_v<Slice, long long>;
 
 template <class Slice>
-__host__ __device__ constexpr stretch to_stretch(const Slice& slice, long long extent) {
+__host__ __device__ constexpr index_range to_range(const Slice& slice, long long extent) {
   if constexpr (drops_axis<Slice>) {
     return {static_cast<long long>(slice), static_cast<long long>(slice) + 1, 1, 1};
   } else if constexpr (cuda::std::is_same_v<Slice, cuda::std::full_extent_t>) {
@@ -51,7 +51,7 @@ __host__ __device__ constexpr auto subview(const Array& x, Slices... slices) {
   long long offset = 0;
   bool is_empty = false;
   [[maybe_unused]] cuda::std::size_t from = 0, to = 0;
-  [[maybe_unused]] const auto cut = [&](const detail::stretch& part, bool drops) {
+  [[maybe_unused]] const auto cut = [&](const detail::index_range& part, bool drops) {
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
     detail::check_slice(x.extents(), from, part.first, part.end, part.count == 0 || part.step > 0);
 #endif
@@ -65,7 +65,7 @@ __host__ __device__ constexpr auto subview(const Array& x, Slices... slices) {
       }
     }
   };
-  (cut(detail::to_stretch(slices, x.extent(from)), detail::drops_axis<Slices>), ...);
+  (cut(detail::to_range(slices, x.extent(from)), detail::drops_axis<Slices>), ...);
 
   return cuda::std::mdspan<typename Array::element_type, extents, layout_signed_stride, accessor>(
       x.accessor().offset(x.data_handle(), is_empty ? 0 : detail::origin_of(x) + offset),

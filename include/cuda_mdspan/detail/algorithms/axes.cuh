@@ -97,11 +97,11 @@ struct axes {
   }
 
   // The offset of a position in array k. The sum wraps, so a position outside the box does no harm.
-  CUDA_MDSPAN_INLINE int offset(int k, const unsigned (&digits)[Rank]) const {
+  CUDA_MDSPAN_INLINE int offset(int k, const unsigned (&index)[Rank]) const {
     unsigned sum = starts[k];
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      sum += digits[r] * strides[k][r];
+      sum += index[r] * strides[k][r];
     }
     return static_cast<int>(sum);
   }

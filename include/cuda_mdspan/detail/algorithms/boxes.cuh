@@ -10,12 +10,12 @@ CUDA_MDSPAN_INLINE int bit_width(count_t value) { return 64 - __clzll(value); }
 
 // The blocks that take part, and this one's number among them. A block has a cost before its first
 // element, so one that would get only a few is better left out.
-struct crew {
+struct subgrid {
   count_t block, blocks;
 
-  // As many of the grid's blocks as give each thread about `each` elements, a power of two.
-  CUDA_MDSPAN_INLINE crew(count_t count, unsigned each) : block{block_in_grid()}, blocks{blocks_in_grid()} {
-    const count_t wanted = ((count - 1) >> bit_width(threads_in_block() * each - 1)) + 1;
+  // As many of the grid's blocks as give each thread about `each` of n elements, a power of two.
+  CUDA_MDSPAN_INLINE subgrid(count_t n, unsigned each) : block{block_in_grid()}, blocks{blocks_in_grid()} {
+    const count_t wanted = ((n - 1) >> bit_width(threads_in_block() * each - 1)) + 1;
     blocks = wanted < blocks ? wanted : blocks;
   }
 
@@ -61,11 +61,11 @@ struct wide_axes {
     }
   }
 
-  CUDA_MDSPAN_INLINE long long offset(int k, const count_t (&digits)[Rank]) const {
+  CUDA_MDSPAN_INLINE long long offset(int k, const count_t (&index)[Rank]) const {
     long long sum = 0;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      sum += static_cast<long long>(digits[r]) * strides[k][r];
+      sum += static_cast<long long>(index[r]) * strides[k][r];
     }
     return sum;
   }
@@ -91,16 +91,16 @@ struct wide_axes {
   }
 };
 
-// Halves the box, and the crew with it, until the box is small or this block is alone in it.
+// Halves the box, and the subgrid with it, until the box is small or this block is alone in it.
 template <int Rank, int Count, cuda::std::size_t... K, class Small, class Single, class... T>
-CUDA_MDSPAN_INLINE void visit_own_box(wide_axes<Rank, Count> box, crew team, cuda::std::index_sequence<K...>,
-                                      Small& small, Single& single, T*... base) {
+CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, cuda::std::index_sequence<K...>,
+                                  Small& small, Single& single, T*... base) {
   int axis;
 #pragma unroll 1
-  while ((axis = box.axis_to_halve()) >= 0 && team.blocks > 1) {
-    const bool upper = team.block % 2;
-    team.block /= 2;
-    team.blocks = (team.blocks + !upper) / 2;
+  while ((axis = box.axis_to_halve()) >= 0 && grid.blocks > 1) {
+    const bool upper = grid.block % 2;
+    grid.block /= 2;
+    grid.blocks = (grid.blocks + !upper) / 2;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
       const long long skipped = r == axis && upper ? box.extents[r] - box.extents[r] / 2 : 0;
@@ -109,22 +109,22 @@ CUDA_MDSPAN_INLINE void visit_own_box(wide_axes<Rank, Count> box, crew team, cud
     }
   }
   if (axis < 0) {
-    return small(axes<Rank, Count>(box.extents, box.strides), team, base...);
+    return small(axes<Rank, Count>(box.extents, box.strides), grid, base...);
   }
-  odometer<count_t, Rank>(box.extents)
+  index_space<count_t, Rank>(box.extents)
       .visit(thread_in_block(), threads_in_block(),
-             [&](position<count_t, Rank> at) { single(base[box.offset(K, at.digits)]...); });
+             [&](position<count_t, Rank> at) { single(base[box.offset(K, at.index)]...); });
 }
 
-// Shares arrays that are not empty out over the crew. Each block calls small(axes, crew, address...) for its
+// Shares arrays that are not empty out over the blocks. Each calls small(axes, subgrid, address...) for its
 // box, or, where there are too few blocks for small boxes, single(element...) for each of its elements.
 template <class Small, class Single, class Lead, class... Others>
-CUDA_MDSPAN_INLINE void visit_boxes(const crew& team, Small small, Single single, const Lead& lead,
+CUDA_MDSPAN_INLINE void visit_boxes(const subgrid& grid, Small small, Single single, const Lead& lead,
                                     const Others&... others) {
   static_assert(((Others::rank() == Lead::rank()) && ...), "all arrays must have the same rank");
   const wide_axes<axes_in<Lead>, 1 + sizeof...(Others)> whole(lead, others...);
-  visit_own_box(whole, team, cuda::std::index_sequence_for<Lead, Others...>{}, small, single,
-                first_element(lead), first_element(others)...);
+  visit_box(whole, grid, cuda::std::index_sequence_for<Lead, Others...>{}, small, single, first_element(lead),
+            first_element(others)...);
 }
 
 } // namespace cuda_mdspan::detail

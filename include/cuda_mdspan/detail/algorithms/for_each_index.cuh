@@ -20,70 +20,70 @@ CUDA_MDSPAN_INLINE count_t thread_in_grid() {
 }
 CUDA_MDSPAN_INLINE count_t threads_in_grid() { return blocks_in_grid() * threads_in_block(); }
 
-// One digit for each axis, the fastest first. Lambdas in these headers spell out such types, because
+// One index for each axis, the fastest first. Lambdas in these headers spell out such types, because
 // NVRTC 13.0 takes a generic lambda for host code.
-template <class Digit, int Rank>
+template <class Index, int Rank>
 struct position {
-  Digit digits[Rank];
+  Index index[Rank];
 };
 
-// Steps through positions. A step is split into digits once, so
-// that moving on takes additions and no division. Digit is unsigned, and has room for twice the count.
-template <class Digit, int Rank>
-struct odometer {
-  using reading = position<Digit, Rank>;
-  Digit extents[Rank], count;
+// Steps through positions. A step is unravelled once, so that moving on takes additions and no division.
+// Index is unsigned, and has room for twice the count.
+template <class Index, int Rank>
+struct index_space {
+  using position_type = position<Index, Rank>;
+  Index extents[Rank], count;
 
   template <class Extent>
-  CUDA_MDSPAN_INLINE explicit odometer(const Extent (&sizes)[Rank]) : count{1} {
+  CUDA_MDSPAN_INLINE explicit index_space(const Extent (&sizes)[Rank]) : count{1} {
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      count *= extents[r] = static_cast<Digit>(sizes[r]);
+      count *= extents[r] = static_cast<Index>(sizes[r]);
     }
   }
 
-  CUDA_MDSPAN_INLINE reading read(count_t number) const {
-    Digit rest = number < count ? number : count;
-    reading at;
+  CUDA_MDSPAN_INLINE position_type unravel(count_t number) const {
+    Index rest = number < count ? number : count;
+    position_type at;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      at.digits[r] = r + 1 < Rank ? rest % extents[r] : rest;
+      at.index[r] = r + 1 < Rank ? rest % extents[r] : rest;
       rest /= extents[r];
     }
     return at;
   }
 
-  CUDA_MDSPAN_INLINE void advance(reading& at, const reading& step) const {
+  CUDA_MDSPAN_INLINE void advance(position_type& at, const position_type& step) const {
     bool carry = false;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      at.digits[r] += step.digits[r] + carry;
-      carry = r + 1 < Rank && at.digits[r] >= extents[r];
-      at.digits[r] -= carry ? extents[r] : 0;
+      at.index[r] += step.index[r] + carry;
+      carry = r + 1 < Rank && at.index[r] >= extents[r];
+      at.index[r] -= carry ? extents[r] : 0;
     }
   }
 
-  CUDA_MDSPAN_INLINE bool is_inside(const reading& at) const {
-    return at.digits[Rank - 1] < extents[Rank - 1];
+  CUDA_MDSPAN_INLINE bool is_inside(const position_type& at) const {
+    return at.index[Rank - 1] < extents[Rank - 1];
   }
 
-  // Calls visit(reading) for the positions first, first + step, ...
+  // Calls visit(position) for the positions first, first + step, ...
   template <class Visit>
   CUDA_MDSPAN_INLINE void visit(count_t first, count_t step, Visit visit) const {
-    const reading stride = read(step);
-    for (reading at = read(first); is_inside(at); advance(at, stride)) {
+    const position_type stride = unravel(step);
+    for (position_type at = unravel(first); is_inside(at); advance(at, stride)) {
       visit(at);
     }
   }
 };
 
-template <class Digit, class Extents, class F, cuda::std::size_t... Axes>
+template <class Index, class Extents, class F, cuda::std::size_t... Axes>
 CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, F& f, cuda::std::index_sequence<Axes...>) {
-  using index = typename Extents::index_type;
+  using index_type = typename Extents::index_type;
   constexpr int rank = sizeof...(Axes);
-  const index sizes[]{extents.extent(rank - 1 - Axes)...};
-  odometer<Digit, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](position<Digit, rank> at) {
-    f(static_cast<index>(at.digits[rank - 1 - Axes])...);
+  const index_type sizes[]{extents.extent(rank - 1 - Axes)...};
+  index_space<Index, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](position<Index, rank> at) {
+    f(static_cast<index_type>(at.index[rank - 1 - Axes])...);
   });
 }
 

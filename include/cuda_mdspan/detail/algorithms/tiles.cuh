@@ -64,26 +64,26 @@ CUDA_MDSPAN_INLINE void visit_lines(unsigned lines, unsigned length, Visit visit
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const crew& team,
+CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const subgrid& grid,
                                         cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr unsigned wide = tile<T>::wide, high = tile<T>::high;
   constexpr int size = batch_size<In...>;
-  tile<T>& results = *static_cast<tile<T>*>(scratch());
+  tile<T>& results = *static_cast<tile<T>*>(shared_storage());
 
   unsigned tiles[Rank];
 #pragma unroll
   for (int r = 0; r < Rank; ++r) {
     tiles[r] = static_cast<unsigned>(order.extents[r] - 1) / (r == 0 ? wide : r == 1 ? high : 1) + 1;
   }
-  odometer<unsigned, Rank>(tiles).visit(team.block, team.blocks, [&](position<unsigned, Rank> corner) {
-    const unsigned right = order.extents[0] - (corner.digits[0] *= wide);
-    const unsigned below = order.extents[1] - (corner.digits[1] *= high);
+  index_space<unsigned, Rank>(tiles).visit(grid.block, grid.blocks, [&](position<unsigned, Rank> corner) {
+    const unsigned right = order.extents[0] - (corner.index[0] *= wide);
+    const unsigned below = order.extents[1] - (corner.index[1] *= high);
     const unsigned width = right < wide ? right : wide, height = below < high ? below : high;
     const auto place = [&](int k, unsigned x, unsigned y) {
       auto at = corner;
-      at.digits[0] += x;
-      at.digits[1] += y;
-      return order.offset(k, at.digits);
+      at.index[0] += x;
+      at.index[1] += y;
+      return order.offset(k, at.index);
     };
 
     visit_lines<high, size>(height, width, [&](unsigned y, unsigned x, int length) {

@@ -17,7 +17,7 @@ CUDA_MDSPAN_INLINE T reduce_packs(Op& op, F& f, const Packs... in) {
 
 // Returns false, having done nothing, if the arrays cannot all be aligned at once.
 template <class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const crew& team, T& total, Op& op, F& f, Lead* lead,
+CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
                                      In*... in) {
   constexpr int width = pack_width<Lead, In...>(), size = sizeof...(In) > 0 ? 2 : 8;
   const count_t head = head_length<width>(lead, count), packs = (count - head) / width;
@@ -35,23 +35,23 @@ CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const crew& team, T& total, 
     }
     total = op(total, sum);
   };
-  visit_packs<size>(packs, team, whole, [&](count_t i) { total = op(total, part(i)); });
-  visit_ends(head, packs * width, count, team,
+  visit_packs<size>(packs, grid, whole, [&](count_t i) { total = op(total, part(i)); });
+  visit_ends(head, packs * width, count, grid,
              [&](count_t j) { total = op(total, static_cast<T>(f(lead[j], in[j]...))); });
   return true;
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
-CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const crew& team, cuda::std::index_sequence<K...>,
-                                   T& total, Op& op, F& f, In*... in) {
+CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const subgrid& grid,
+                                   cuda::std::index_sequence<K...>, T& total, Op& op, F& f, In*... in) {
   if (!order.is_dense()) {
     order.simplify();
   }
-  if (order.is_dense() && reduce_dense(order.count(), team, total, op, f, in + order.starts[K]...)) {
+  if (order.is_dense() && reduce_dense(order.count(), grid, total, op, f, in + order.starts[K]...)) {
     return;
   }
   constexpr int size = batch_size<In...>;
-  visit_batches<size>(order, team, [&](const batch<Count, size>& next) {
+  visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each([&](int, const In&... value) { total = op(total, static_cast<T>(f(value...))); },
               next.load(in, K)...);
   });
@@ -59,20 +59,20 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const crew& team, cu
 
 // Every block ends with atomics on one address, so only a few thousand take part. They are spread over
 // the grid, so that the idle ones come and go while others work.
-CUDA_MDSPAN_INLINE crew reduction_crew(count_t count) {
-  crew team(count, 64);
-  const int thinning = bit_width((team.blocks - 1) >> 12);
-  const bool is_chosen = (team.block >> thinning << thinning) == team.block;
-  team.blocks = ((team.blocks - 1) >> thinning) + 1;
-  team.block = is_chosen ? team.block >> thinning : team.blocks;
-  return team;
+CUDA_MDSPAN_INLINE subgrid reduction_subgrid(count_t count) {
+  subgrid grid(count, 64);
+  const int shift = bit_width((grid.blocks - 1) >> 12);
+  const bool is_chosen = (grid.block >> shift << shift) == grid.block;
+  grid.blocks = ((grid.blocks - 1) >> shift) + 1;
+  grid.block = is_chosen ? grid.block >> shift : grid.blocks;
+  return grid;
 }
 
 // The block's result, in its first thread.
 template <class T, class Op>
 CUDA_MDSPAN_INLINE T reduce_block(T total, Op& op) {
   constexpr unsigned fan_in = 8;
-  T* partials = static_cast<T*>(scratch());
+  T* partials = static_cast<T*>(shared_storage());
   const unsigned thread = thread_in_block();
   for (unsigned live = threads_in_block(); live > 1;) {
     const unsigned survivors = (live + fan_in - 1) / fan_in;
@@ -100,7 +100,7 @@ CUDA_MDSPAN_INLINE To copy_bits(const From& from) {
 // Here a block either puts its value in, if the place is vacant, or carries off what is there, so that many
 // merges run at once. It tosses a coin for which, since blocks that act in step would get nowhere.
 template <class T, class Op>
-CUDA_MDSPAN_INLINE void deposit(T* target, T value, T identity, Op& op, unsigned coin) {
+CUDA_MDSPAN_INLINE void atomic_fold(T* target, T value, T identity, Op& op, unsigned coin) {
   using word = cuda::std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
   word* place = reinterpret_cast<word*>(target);
   const word vacant = copy_bits<word>(identity);
@@ -130,23 +130,23 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
   detail::require_same_extents(lead, in...);
   const detail::count_t count = detail::count_indices(lead.extents());
-  const detail::crew team = detail::reduction_crew(count);
-  if (count == 0 || !team.has_this_block()) {
+  const detail::subgrid grid = detail::reduction_subgrid(count);
+  if (count == 0 || !grid.has_this_block()) {
     return;
   }
   T total = identity;
-  const auto small = [&](detail::axes_of<Lead, In...> order, const detail::crew& sharers,
+  const auto small = [&](detail::axes_of<Lead, In...> order, const detail::subgrid& part,
                          detail::element_of<Lead>* first, detail::element_of<In>*... rest) {
-    detail::reduce_box(order, sharers, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, first,
+    detail::reduce_box(order, part, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, first,
                        rest...);
   };
   const auto single = [&](const detail::element_of<Lead>& first, const detail::element_of<In>&... rest) {
     total = op(total, static_cast<T>(f(first, rest...)));
   };
-  detail::visit_boxes(team, small, single, lead, in...);
+  detail::visit_boxes(grid, small, single, lead, in...);
   total = detail::reduce_block(total, op);
   if (detail::thread_in_block() == 0) {
-    detail::deposit(detail::first_element(out), total, identity, op, static_cast<unsigned>(team.block));
+    detail::atomic_fold(detail::first_element(out), total, identity, op, static_cast<unsigned>(grid.block));
   }
 }
 

@@ -7,13 +7,13 @@
 namespace cuda_mdspan::detail {
 
 // The one piece of shared memory that all calls use in turn: a tile, or a block's partial results.
-inline constexpr int scratch_bytes = 64 * 66 * 4;
-struct alignas(16) scratch_space {
-  unsigned char bytes[scratch_bytes];
+inline constexpr int temp_storage_bytes = 64 * 66 * 4;
+struct alignas(16) temp_storage {
+  unsigned char bytes[temp_storage_bytes];
 };
 
-CUDA_MDSPAN_INLINE void* scratch() {
-  __shared__ scratch_space space;
+CUDA_MDSPAN_INLINE void* shared_storage() {
+  __shared__ temp_storage space;
   return &space;
 }
 
@@ -82,16 +82,16 @@ struct batch {
 // Calls visit(batch) for this thread's share of all elements. A warp's batches together are one run of
 // positions, so that a cache line that two of its loads share is fetched once.
 template <int Size, int Rank, int Count, class Visit>
-CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const crew& team, Visit visit) {
-  const odometer<unsigned, Rank> meter(order.extents);
+CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const subgrid& grid, Visit visit) {
+  const index_space<unsigned, Rank> space(order.extents);
   const bool has_whole_warps = threads_in_block() % warp == 0;
   const unsigned lane = has_whole_warps ? thread_in_block() % warp : 0;
-  const auto step = meter.read(has_whole_warps ? warp : 1);
-  meter.visit((team.thread() - lane) * Size + lane, team.threads() * Size, [&](position<unsigned, Rank> at) {
+  const auto step = space.unravel(has_whole_warps ? warp : 1);
+  space.visit((grid.thread() - lane) * Size + lane, grid.threads() * Size, [&](position<unsigned, Rank> at) {
     batch<Count, Size> found;
 #pragma unroll
-    for (int b = 0; b < Size; ++b, meter.advance(at, step)) {
-      found.add(b, order, at.digits, meter.is_inside(at));
+    for (int b = 0; b < Size; ++b, space.advance(at, step)) {
+      found.add(b, order, at.index, space.is_inside(at));
     }
     visit(found);
   });
@@ -100,11 +100,11 @@ CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const crew
 // Calls whole(i, step) for each `Size` packs i, i + step, ... of this thread's share, and single(i) for
 // each of the rest. A block's packs are one run of memory.
 template <int Size, class Whole, class Single>
-CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const crew& team, Whole whole, Single single) {
+CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const subgrid& grid, Whole whole, Single single) {
   const unsigned step = threads_in_block();
-  count_t i = team.block * step * Size + thread_in_block();
+  count_t i = grid.block * step * Size + thread_in_block();
 #pragma unroll 1
-  for (; i + (Size - 1) * step < packs; i += team.threads() * Size) {
+  for (; i + (Size - 1) * step < packs; i += grid.threads() * Size) {
     whole(i, step);
   }
 #pragma unroll 1
@@ -115,10 +115,10 @@ CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const crew& team, Whole whole
 
 // Calls visit(i) for this thread's share of the elements before and after the packs.
 template <class Visit>
-CUDA_MDSPAN_INLINE void visit_ends(count_t head, count_t packed, count_t count, const crew& team,
+CUDA_MDSPAN_INLINE void visit_ends(count_t head, count_t packed, count_t count, const subgrid& grid,
                                    Visit visit) {
 #pragma unroll 1
-  for (count_t i = team.thread(); i < count - packed; i += team.threads()) {
+  for (count_t i = grid.thread(); i < count - packed; i += grid.threads()) {
     visit(i < head ? i : i + packed);
   }
 }

@@ -10,6 +10,11 @@
 #include <cuda/std/array>
 #include <cuda/std/span>
 #include <cuda/std/type_traits>
+#include <cuda/std/version>
+
+#if CCCL_MAJOR_VERSION != 3
+#error "Bounds checks rely on the inner workings of CCCL 3. Use that version, or pass check_bounds=False."
+#endif
 
 namespace cuda_mdspan::detail {
 
@@ -118,3 +123,42 @@ __host__ __device__ constexpr Offset checked_offset(const Mapping& mapping, Offs
 #else
 #define _CCCL_ASSERT(condition, message) _CCCL_ASSERT_HOST(condition, message)
 #endif
+
+// The replacements go by names that are CCCL's own, so prove that both took: a failed check is no constant.
+namespace cuda_mdspan::detail::self_test {
+
+struct null_accessor {
+  using element_type = int;
+  using data_handle_type = int;
+  using reference = int;
+  using offset_policy = null_accessor;
+  __host__ __device__ constexpr int access(int, cuda::std::size_t) const { return 0; }
+};
+
+template <cuda::std::size_t... Extents>
+using array =
+    cuda::std::mdspan<int, cuda::std::extents<int, Extents...>, cuda::std::layout_right, null_accessor>;
+
+template <int Index, int = array<1>(0)[Index]>
+__host__ __device__ constexpr bool subscript_passes(int) {
+  return true;
+}
+template <int Index>
+__host__ __device__ constexpr bool subscript_passes(long) {
+  return false;
+}
+
+template <int Index, int = array<2, 1>(0)(0, Index)>
+__host__ __device__ constexpr bool call_passes(int) {
+  return true;
+}
+template <int Index>
+__host__ __device__ constexpr bool call_passes(long) {
+  return false;
+}
+
+static_assert(subscript_passes<0>(0) && !subscript_passes<1>(0) && call_passes<0>(0) && !call_passes<1>(0),
+              "Bounds checks could not be added to cuda::std::mdspan: it was included before them, or this "
+              "version of CCCL is not supported. Pass check_bounds=False to do without.");
+
+} // namespace cuda_mdspan::detail::self_test

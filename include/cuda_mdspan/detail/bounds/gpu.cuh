@@ -1,5 +1,5 @@
-// Bounds checks on the GPU. The first thread to fail fills in the record, and cuda_mdspan/_targets/gpu/bounds.py reads
-// it.
+// Bounds checks on the GPU. The first thread to fail fills in the record, and
+// cuda_mdspan/_targets/gpu/bounds.py reads it.
 #pragma once
 
 #include <cuda_mdspan/detail/bounds/checks.cuh>
