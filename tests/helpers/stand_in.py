@@ -145,7 +145,7 @@ def variable(launch, symbol, dtype):
 
 @contextlib.contextmanager
 def held(stream):
-    """Nothing queued on `stream` inside the block runs before the block ends. A wait for it fails the test."""
+    """Nothing queued on `stream` inside the block runs before it ends. A wait for that fails the test."""
     gate = ctypes.c_void_p(_control("close", ctypes.c_void_p)(ctypes.c_void_p(int(stream.handle))))
     stuck = threading.Event()
     rescue = threading.Timer(20, lambda: (stuck.set(), _control("open")(gate)))
