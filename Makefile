@@ -1,16 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard cuda_mdspan/_native/*.pyx cuda_mdspan/_native/*.pxd)
+CYTHON_FILES := $(shell find cuda_mdspan/_launch -name '*.pyx' -o -name '*.pxi')
+NATIVE_HEADERS := $(shell find cuda_mdspan/_launch -name '*.h')
 CXX_FILES = $(shell find include examples tests benchmarks -name '*.cuh' -o -name '*.cu' -o -name '*.hpp' -o -name '*.cpp')
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test frameworks lint benchmark
 
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadscope $(ARGS)
+
+# Apart from `test`, since torch can be a download of gigabytes.
+frameworks: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --requirement .ci/frameworks.txt
 
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -19,11 +24,11 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PATH="$(BIN):$$PATH" cython-lint $(NATIVE)
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	PATH="$(BIN):$$PATH" cython-lint $(CYTHON_FILES)
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES) $(NATIVE_HEADERS)
 
 # CuPy is installed only where there is a GPU to use it on.
-$(VENV)/.installed: pyproject.toml setup.py $(NATIVE)
+$(VENV)/.installed: pyproject.toml setup.py $(CYTHON_FILES) $(NATIVE_HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	if $(BIN)/python -c 'import sys, cuda_mdspan; sys.exit(not cuda_mdspan.gpu_available())'; then \
