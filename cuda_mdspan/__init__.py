@@ -13,6 +13,7 @@ from cuda_mdspan._model.errors import (
     Error,
     LaunchError,
 )
+from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._module import Module
 from cuda_mdspan._version import __version__
 
@@ -26,6 +27,8 @@ __all__ = [
     "Kernel",
     "LaunchError",
     "Module",
+    "Parameter",
+    "Signature",
     "__version__",
     "get_include",
     "gpu_available",

@@ -15,7 +15,7 @@ from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.headers import find_headers, get_include
 from cuda_mdspan._launch.native import why_unavailable
 from cuda_mdspan._model.errors import Error
-from cuda_mdspan._targets import cpu
+from cuda_mdspan._targets import find_compiler
 from cuda_mdspan._version import __version__
 
 _PACKAGES = ("cuda-core", "cuda-bindings", "cuda-pathfinder", "numpy")
@@ -71,7 +71,7 @@ def _report() -> None:
         "Python": lambda: f"{platform.python_version()}, {sys.executable}",
         "Packages": lambda: ", ".join(f"{package} {_version(package)}" for package in _PACKAGES),
         "NVRTC": _nvrtc,
-        "Host compiler": cpu.find_compiler,
+        "Host compiler": find_compiler,
         "Our headers": get_include,
         "CCCL headers": _cccl,
         "CUDA headers": lambda: find_headers("cudart"),

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
-from cuda_mdspan._compile.source import Options, Source, read_options
+from cuda_mdspan._compile.options import Options, read_options
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._kernel import Kernel
-from cuda_mdspan._model.errors import ArgumentError, Error
+from cuda_mdspan._model.errors import Error
+from cuda_mdspan._model.pickling import VERSION, check_version
+from cuda_mdspan._model.settings import switch
 from cuda_mdspan._reflect.names import check_name
-from cuda_mdspan._targets.gpu.target import GpuTarget
-from cuda_mdspan._targets.protocol import Target
-
-_SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False, "": None}
+from cuda_mdspan._targets import make_target
 
 
 class Module:
@@ -51,9 +51,8 @@ class Module:
         check_bounds: bool | None = None,
     ) -> None:
         fields = read_options(options)
-        self._compile(
-            Source.from_string(source, fields.get("name")), fields, name_expressions, target, check_bounds
-        )
+        text = Source.from_string(source, fields.get("name"))
+        self._compile(text, fields, name_expressions, target, check_bounds)
 
     @classmethod
     def from_file(
@@ -71,27 +70,21 @@ class Module:
         return module
 
     def _compile(
-        self,
-        source: Source,
-        options: Options,
-        names: Iterable[str],
-        target: str | None,
-        check_bounds: bool | None,
+        self, source: Source, options: Options, names: Iterable[str], target: str | None, check_bounds: Any
     ) -> None:
         names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
         target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
-        check_bounds = check_bounds if check_bounds is not None else _switch("CUDA_MDSPAN_CHECK_BOUNDS")
-        self._recipe = (source, options, names, target, check_bounds)
+        check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
+        self._source = source
+        self._settings = {"options": options, "names": names, "target": target, "check_bounds": check_bounds}
         self._lock = threading.RLock()
         self._kernels: dict[str, Kernel] = {}
-        self._catalog = Catalog(
-            _make_target(target, source, options, check_bounds), source, names, self._lock
-        )
+        self._catalog = Catalog(make_target(target, source, options, check_bounds), source, names, self._lock)
 
     @property
     def target(self) -> str:
         """Either "cuda" or "cpu"."""
-        return self._recipe[3]
+        return str(self._settings["target"])
 
     def get_kernel(self, name: str) -> Kernel:
         """The kernel called `name`.
@@ -119,37 +112,23 @@ class Module:
         with self._lock:
             return self._catalog.variables.get(name)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        variables = self._catalog.variables
+    def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            if variables.arrays:
-                raise Error(
-                    f"{', '.join(variables.arrays)} holds an address, which means nothing when unpickled."
-                )
-            return self._recipe, dict(variables.values)
+            if held := ", ".join(self._catalog.variables.arrays):
+                raise Error(f"{held} holds an address, which means nothing when unpickled.")
+            state = {"version": VERSION, "source": vars(self._source), "settings": self._settings}
+            return state | {"values": dict(self._catalog.variables.values)}
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        recipe, values = state
-        self._compile(*recipe)
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple):  # Version 1
+            recipe, values = state
+            self._compile(*recipe)
+        else:
+            check_version(state["version"])
+            self._compile(Source(**state["source"]), **state["settings"])
+            values = state["values"]
         for name, data in values.items():
             self._catalog.variables.store(name, data)
 
     def __repr__(self) -> str:
-        return f"<cuda_mdspan.Module {self._recipe[0].name!r} for {self.target}>"
-
-
-def _switch(variable: str) -> bool | None:
-    text = os.environ.get(variable, "")
-    if text.lower() not in _SWITCH:
-        raise ArgumentError(f"{variable} must be 1 or 0, not {text!r}.")
-    return _SWITCH[text.lower()]
-
-
-def _make_target(name: str, source: Source, options: Options, check_bounds: bool | None) -> Target:
-    if name == "cuda":
-        return GpuTarget(source, options, check_bounds)
-    if name == "cpu":
-        from cuda_mdspan._targets.cpu import CpuTarget
-
-        return CpuTarget(source, options, check_bounds)
-    raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")
+        return f"<cuda_mdspan.Module {self._source.name!r} for {self.target}>"

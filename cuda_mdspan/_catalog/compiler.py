@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.headers import include_lines
+from cuda_mdspan._compile.headers import headers_for, include_lines
 from cuda_mdspan._compile.includes import are_current, require_unchanged
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
-from cuda_mdspan._reflect import inference, reflection
+from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.guesses import guess_kernels
-from cuda_mdspan._targets.protocol import Target
+from cuda_mdspan._targets import Target
 
 # Our questions follow the source, so these words in them must not be the user's macros.
 _UNDEFINE = "".join(f"#undef {word}\n" for word in ("detail", "reflect", "tag", "type"))
@@ -35,7 +35,7 @@ class Compiler:
         self._rejections: dict[bytes, str] = {}
 
     def _compile_first(self, names: Sequence[str]) -> tuple[Compiled, list[str]]:
-        headers = inference.headers_for(names)
+        headers = headers_for(names)
         asked = list(dict.fromkeys([*names, *guess_kernels(self._source.text)]))
         bad_guess = json.dumps(["bad guess", asked, self._source.text]).encode()
         is_worth_trying = asked and cache.recall(bad_guess) is None
@@ -65,17 +65,13 @@ class Compiler:
     def headers_for(self, names: Sequence[str]) -> list[str]:
         """What `names` need before the source. Its own includes may follow macros that configure them."""
         included = [path for path, stamp in (self.first.stamps or {}).items() if stamp]
-        return [
-            header
-            for header in inference.headers_for(names)
-            if not any(path.endswith(f"/{header}") for path in included)
-        ]
+        return [each for each in headers_for(names) if not any(at.endswith(f"/{each}") for at in included)]
 
     def compile(self, names: Sequence[str], questions: str = "", headers: Sequence[str] = ()) -> Compiled:
         """As `Target.compile`. Some rejections lead on to a kernel, so those are cached as well."""
         headers = headers or self.headers_for(names)
         # The source may name a header under a condition that is false. To include one again does nothing.
-        late = [header for header in inference.headers_for([*names, questions]) if header not in headers]
+        late = [header for header in headers_for([*names, questions]) if header not in headers]
         questions = include_lines(late, {}) + questions
         key = self.first.identity + json.dumps([names, questions, headers]).encode()
         require_unchanged(self.first.stamps)

@@ -1,7 +1,6 @@
 """Kernels that cuda.core compiled or loaded: their parameter types, as far as those can be known."""
 
 import functools
-import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,26 +9,19 @@ from cuda import core
 from cuda.bindings import driver
 
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.source import Source, read_options
+from cuda_mdspan._compile.headers import headers_for_parameters
+from cuda_mdspan._compile.options import read_options
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import KernelBase, check_status, current_device, on_device, set_adopter
 from cuda_mdspan._model.elements import Element, Kind
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.refusals import brief, type_name
 from cuda_mdspan._model.signature import Form, Parameter, Signature
 from cuda_mdspan._reflect import reflection
-from cuda_mdspan._reflect.names import demangle, for_display, is_plain_code, source_name, split_template
-from cuda_mdspan._targets.gpu.function import CoreFunction
-from cuda_mdspan._targets.gpu.target import GpuTarget
-
-# The header for each name that a parameter list may use.
-_HEADERS = {
-    r"mdspan|span\b|view\b|int\d+_t": "cuda_mdspan/mdspan.cuh",
-    r"cuda::\w*(restrict|device|managed|relaxed)": "cuda/mdspan",
-    "cuda::std::complex": "cuda/std/complex",
-    "half": "cuda_fp16.h",
-    "bfloat16": "cuda_bf16.h",
-    "fp8": "cuda_fp8.h",
-}
+from cuda_mdspan._reflect.mangling import parameter_types, read_name
+from cuda_mdspan._reflect.names import is_plain_code
+from cuda_mdspan._reflect.types import POINTER, Type
+from cuda_mdspan._targets import CoreFunction, make_target
 
 # By the id of a stock kernel, for as long as that lives.
 _adopted: dict[int, KernelBase] = {}
@@ -50,9 +42,9 @@ def declare(kernel: Any, parameters: str, preamble: str) -> CoreFunction:
     """A stock kernel with the parameter list that the user says it has."""
     symbol, sizes = _inspect(kernel)
     name = _name(symbol)
-    if not isinstance(parameters, str) or not is_plain_code(" ".join(parameters.split())):
+    if not isinstance(parameters, str) or not is_plain_code(line := " ".join(parameters.split())):
         raise ArgumentError(f"{brief(parameters)} is not a parameter list, such as 'const float* x, int n'.")
-    signature = _reflect(name, " ".join(parameters.split()), preamble)
+    signature = _reflect(name, line, preamble)
     if len(signature) != len(sizes):
         raise ArgumentError(
             f"{name} has {len(sizes)} parameters, but ({signature}) declares {len(signature)}."
@@ -81,41 +73,31 @@ def _inspect(kernel: Any) -> tuple[str, tuple[int, ...]]:
 
 
 def _name(symbol: str) -> str:
-    return source_name(symbol) or (demangle(symbol) or symbol).removeprefix("void ").partition("<")[0]
+    return "::".join(read_name(symbol).parts) or symbol
 
 
 @functools.lru_cache(maxsize=1024)
 def _from_symbol(symbol: str, sizes: tuple[int, ...]) -> Signature:
-    types = _parameter_types(symbol)
+    types = parameter_types(symbol)
     if len(types) != len(sizes):
         return Signature(map(_unknown, sizes))
     try:
-        found = list(_reflect(symbol, ", ".join(types), ""))
+        found = list(_reflect(symbol, ", ".join(each.spell() for each in types), ""))
     except CompileError:  # Some are the user's own types, of which we have no definition.
-        found = [_reflect_alone(text, size) for text, size in zip(types, sizes, strict=True)]
+        found = [_reflect_alone(each, size) for each, size in zip(types, sizes, strict=True)]
     return Signature(
         each if each.size == size else _unknown(size) for each, size in zip(found, sizes, strict=True)
     )
 
 
-def _parameter_types(symbol: str) -> list[str]:
-    text = (symbol.startswith("_Z") and demangle(symbol)) or ""
-    for start in re.finditer(r"\(", text):
-        if types := split_template(f"_<{text[start.end() : -1]}>")[1]:
-            return types
-    return []
-
-
-def _reflect_alone(text: str, size: int) -> Parameter:
+def _reflect_alone(declared: Type, size: int) -> Parameter:
     try:
-        return _reflect(text, text, "")[0]
+        return _reflect(str(declared), declared.spell(), "")[0]
     except CompileError:
-        if not text.endswith("*"):
+        if declared.name != POINTER:
             return _unknown(size)
-    shown = for_display(text)
-    return Parameter(
-        shown, size, Form.POINTER, Element(Kind.OPAQUE, 1), "void", 1, not shown.startswith("const ")
-    )
+    writable = "const" not in declared.arguments[0].cv
+    return Parameter(str(declared), size, Form.POINTER, Element(Kind.OPAQUE, 1), "void", 1, writable)
 
 
 def _unknown(size: int) -> Parameter:
@@ -123,11 +105,10 @@ def _unknown(size: int) -> Parameter:
 
 
 def _reflect(name: str, parameters: str, preamble: str) -> Signature:
-    headers = [header for pattern, header in _HEADERS.items() if re.search(pattern, parameters + preamble)]
-    text = "".join(f"#include <{header}>\n" for header in headers)
+    text = "".join(f"#include <{header}>\n" for header in headers_for_parameters(parameters + preamble))
     text += f'#line 1 "preamble"\n{preamble}\n'
     text += f'#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
-    target = GpuTarget(Source(text, "The parameter list"), read_options(None), False)
+    target = make_target("cuda", Source(text, "The parameter list"), read_options(None), False)
     try:
         code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code
     except Rejected as error:

@@ -1,6 +1,7 @@
 """A kernel template whose arguments come from each call."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Sequence
 
@@ -9,8 +10,9 @@ from cuda_mdspan._launch.native import Function, Instances
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect import inference
-from cuda_mdspan._reflect.names import demangle, split_template
+from cuda_mdspan._reflect.mangling import template_arguments
 from cuda_mdspan._reflect.patterns import Pattern
+from cuda_mdspan._reflect.types import split_template
 
 
 class Template:
@@ -33,15 +35,8 @@ class Template:
         self._labels = _parameter_names(source, name)
 
     def instances(self) -> Instances:
-        longest = max(len(pattern.parameters) for pattern in self._patterns)
-        needs_shape = [
-            any(
-                inference.needs_shape(text)
-                for pattern in self._patterns
-                for text in pattern.parameters[at : at + 1]
-            )
-            for at in range(longest)
-        ]
+        rows = (map(inference.needs_shape, pattern.parameters) for pattern in self._patterns)
+        needs_shape = [any(column) for column in itertools.zip_longest(*rows)]
         return Instances(self._instantiate, needs_shape)
 
     def _instantiate(self, call: tuple[Traits, ...]) -> Function:
@@ -62,10 +57,8 @@ class Template:
         try:
             known = inference.infer(fitting[-1], call, allow_const=allow_const) | self._given
         except inference.Conflict as conflict:
-            (first, one), (second, other) = conflict.first, conflict.second
             raise ArgumentError(
-                f"{self._name}(): {self._label(conflict.position)} is {one} from argument {first} "
-                f"and {other} from argument {second}.\n"
+                f"{self._name}(): {self._label(conflict.args[0])} is {conflict.args[1]}.\n"
                 "Make them agree, or give each a template parameter of its own."
             ) from None
         required = fitting[0].length
@@ -79,14 +72,10 @@ class Template:
 
     def _default(self, earlier: list[str]) -> str:
         """The default of the template argument that follows `earlier`, from the compiler's mangled name."""
-        symbol = self._symbol_of(self._spell(earlier))
-        # Only the name is demangled: the parameter types may hold expressions that are beyond that.
-        names = (demangle(symbol[:end]) for end in range(len(symbol)) if symbol[end - 1 : end + 1] == "Ev")
-        names = (re.sub(r"\(anonymous namespace\)::", "", name) for name in names if name)
-        arguments = next(filter(None, (split_template(name)[1] for name in names)), [])
+        arguments = template_arguments(self._symbol_of(self._spell(earlier)))
         if len(arguments) <= len(earlier):
             raise self._cannot_infer([len(earlier)])
-        return arguments[len(earlier)]
+        return arguments[len(earlier)].spell()
 
     def _spell(self, arguments: Sequence[str]) -> str:
         return f"{self._name}<{', '.join(arguments)}>"

@@ -16,10 +16,11 @@ from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.refusals import ArrayInfo, Refusal, explain
 from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._reflect import reflection
-from cuda_mdspan._reflect.names import check_name, is_local_to, variable_name
+from cuda_mdspan._reflect.mangling import is_local_to, variable_name
+from cuda_mdspan._reflect.names import check_name
 from cuda_mdspan._reflect.reflection import Variable
+from cuda_mdspan._targets import Image
 from cuda_mdspan._targets.gpu.memory import copy_from_device, synchronize
-from cuda_mdspan._targets.protocol import Image
 
 
 class Variables:
@@ -39,12 +40,12 @@ class Variables:
     def add_image(self, image: Image, compiled: Compiled, kernel: str) -> None:
         """Gives a new image the values set so far, unless kernels would then write to separate copies."""
         found = self._target.variable_symbols(compiled)
-        kernels = self._target.kernel_symbols(compiled)
+        kernels = set(self._target.kernel_symbols(compiled))
         # A kernel runs from one image only, so its own statics are never in two places.
         symbols = {
             name: symbol
             for symbol in found
-            if (name := variable_name(symbol)) and not any(is_local_to(symbol, each) for each in kernels)
+            if (name := variable_name(symbol)) and not is_local_to(symbol, kernels)
         }
         for name, symbol in symbols.items():
             is_shared = self._runs_kernels and any(name in known for _, known in self._images)

@@ -19,6 +19,7 @@ from cuda.core.utils import FileStreamProgramCache
 
 from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.settings import switch
 from cuda_mdspan._version import __version__
 
 logger = logging.getLogger("cuda_mdspan")
@@ -44,7 +45,7 @@ class Compiled(NamedTuple):
 
 def location() -> Path | None:
     """Where the cache is, or None if it is switched off."""
-    if os.environ.get("CUDA_MDSPAN_CACHE", "").lower() in ("0", "false", "off"):
+    if switch("CUDA_MDSPAN_CACHE") is False:
         return None
     if chosen := os.environ.get("CUDA_MDSPAN_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
@@ -151,13 +152,10 @@ def _temporary_folder() -> Path:
 
 
 def _private_folder(name: str) -> Path | None:
-    root = location()
-    if root is None:
-        return None
-    if reason := why_unusable(name):
+    if (root := location()) and (reason := why_unusable(name)):
         logger.info("the cache is not used: %s", reason)
         return None
-    return root / name
+    return root and root / name
 
 
 def _versioned(key: bytes) -> bytes:

@@ -55,6 +55,12 @@ def tidy(log: str) -> str:
     return re.sub(rf" at line \d+ of ({_OURS})", "", text)
 
 
+def messages(log: str, *, is_first: bool) -> list[str]:
+    """Those of a tidied log. A module's later images leave its static kernels unused, which is no fault."""
+    unused = r'function ".*" was declared but never referenced'
+    return [each for each in log.split("\n\n") if each and (is_first or not re.search(unused, each))]
+
+
 def _unescape(found: re.Match[str]) -> str:
     """NVRTC spells the bytes of a path's non-ASCII letters in octal."""
     try:

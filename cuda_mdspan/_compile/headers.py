@@ -2,16 +2,28 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cuda.pathfinder import find_nvidia_header_directory
 
+from cuda_mdspan._compile.options import Options, macros
 from cuda_mdspan._model.errors import CompileError
 
 #: pathfinder's name for each set of headers, and the package that brings it.
 PACKAGES = {"cccl": "nvidia-cuda-cccl", "cudart": "nvidia-cuda-runtime"}
+
+# What calls for each header: names in a kernel's template arguments, and words in a parameter list.
+_HEADERS = {
+    "cuda_fp16.h": (["__half"], ["half"]),
+    "cuda_bf16.h": (["__nv_bfloat16"], ["bfloat16"]),
+    "cuda_fp8.h": (["__nv_fp8"], ["fp8"]),
+    "cuda/std/complex": (["cuda::std::complex"], ["cuda::std::complex"]),
+    "cuda/std/mdspan": (["cuda::std::layout"], []),
+    "cuda/mdspan": ([], ["cuda::restrict", "cuda::device", "cuda::managed", "_accessor", "_relaxed"]),
+    "cuda_mdspan/mdspan.cuh": (["cuda_mdspan::layout"], ["span", "view", "8_t", "16_t", "32_t", "64_t"]),
+}
 
 
 def get_include() -> str:
@@ -38,44 +50,34 @@ def system_folders() -> list[str]:
     return [get_include(), *map(find_headers, PACKAGES)]
 
 
-def include_lines(headers: Sequence[str], options: Mapping[str, Any]) -> str:
+def headers_for(names: Sequence[str]) -> list[str]:
+    """What the template arguments in `names` need, and the source may not have included."""
+    return [header for header, (words, _) in _HEADERS.items() if any(map(" ".join(names).count, words))]
+
+
+def headers_for_parameters(code: str) -> list[str]:
+    return [header for header, (_, words) in _HEADERS.items() if any(map(code.count, words))]
+
+
+def include_lines(headers: Sequence[str], options: Options) -> str:
     """Includes `headers` out of reach of the macros in `options`, such as N, that are names in ours."""
-    hidden = {name: rest for name, rest in _macros(options).items() if headers and name in _our_words()}
-    return "".join(
-        [
-            *(f"#undef {name}\n" for name in hidden),
-            *(f"#include <{header}>\n" for header in headers),
-            *(f"#define {name}{rest}\n\n" for name, rest in hidden.items()),
-        ]
-    )
+    hidden = _clashing_macros(options) if headers else {}
+    lines = [*(f"#undef {name}\n" for name in hidden), *(f"#include <{header}>\n" for header in headers)]
+    return "".join([*lines, *(f"#define {name}{rest}\n\n" for name, rest in hidden.items())])
 
 
-def early_macros(options: Mapping[str, Any]) -> list[Any]:
+def early_macros(options: Options) -> list[Any]:
     """The macros in `options` that `include_lines` does not define. T would break NVRTC's own header too."""
-    late = () if options.get("pre_include") else _macros(options).keys() & _our_words()
-    return [macro for macro in _listed(options) if not (found := _split(macro)) or found[1] not in late]
+    late = {} if options.get("pre_include") else _clashing_macros(options)
+    return [macro.given for macro in macros(options) if macro.name not in late]
 
 
-def _listed(options: Mapping[str, Any]) -> list[Any]:
-    given = options.get("define_macro", [])
-    is_one = not isinstance(given, list | tuple) or (isinstance(given, tuple) and len(given) == 2)
-    return [given] if is_one else list(given)
-
-
-def _split(macro: object) -> re.Match[str] | None:
-    """A macro's name, parameters and value. What has none of the usual forms is left to cuda.core."""
-    if isinstance(macro, tuple) and len(macro) == 2 and all(isinstance(part, str) for part in macro):
-        macro = "=".join(macro)
-    return re.fullmatch(r"(\w+)(\([^=\n]*\))?(?:=(.*))?", macro) if isinstance(macro, str) else None
-
-
-def _macros(options: Mapping[str, Any]) -> dict[str, str]:
-    """What follows each macro's name in its definition."""
+def _clashing_macros(options: Options) -> dict[str, str]:
     undone = options.get("undefine_macro", ())
     return {
-        found[1]: f"{found[2] or ''} {'1' if found[3] is None else found[3]}"
-        for found in map(_split, _listed(options))
-        if found and found[1] not in ([undone] if isinstance(undone, str) else undone)
+        macro.name: macro.definition
+        for macro in macros(options)
+        if macro.name in _our_words() and macro.name not in ([undone] if isinstance(undone, str) else undone)
     }
 
 

@@ -1,6 +1,7 @@
 """The files that a compile depended on, and whether they are still as they were."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ Stamps = dict[str, str | None]
 
 _BY_CONTENT = "sha256:"
 # No file has this name, so a stamp for it is never current.
-_DOUBT = ""
+_UNCERTAIN = ""
 
 
 def as_prefixes(folders: Iterable[str]) -> tuple[str, ...]:
@@ -35,29 +36,27 @@ def stamp_includes(
         try:
             status = os.stat(path)
             if status.st_ctime_ns >= started_ns:
-                stamps[_DOUBT] = "changed"
+                stamps[_UNCERTAIN] = "changed"
             if path.startswith(system_roots):
                 stamps[path] = _by_status(status)
                 continue
             if b"__has_include" in Path(path).read_bytes():
-                stamps[_DOUBT] = "asks"
+                stamps[_UNCERTAIN] = "asks"
             stamps[path] = _by_content(path)
             own.append(path)
         except OSError:
-            stamps[_DOUBT] = "gone"
+            stamps[_UNCERTAIN] = "gone"
     folders = {*user_folders, *map(os.path.dirname, own)}
     roots = {*system_roots, "", *as_prefixes(folder or os.getcwd() for folder in folders)}
     names = {path.removeprefix(root) for path in stamps for root in roots if path.startswith(root)}
-    for folder in folders:
-        for name in names:
-            if not os.path.isabs(name):
-                _stamp_rival(stamps, folder, name)
+    for folder, name in itertools.product(folders, itertools.filterfalse(os.path.isabs, names)):
+        _stamp_candidate(stamps, folder, name)
     return stamps
 
 
-def in_doubt(stamps: Stamps) -> Stamps:
+def as_uncertain(stamps: Stamps) -> Stamps:
     """For a compile that may have read other files too. These are never current."""
-    return {_DOUBT: "unknown", **stamps}
+    return {_UNCERTAIN: "unknown", **stamps}
 
 
 def are_current(stamps: Stamps) -> bool:
@@ -65,7 +64,7 @@ def are_current(stamps: Stamps) -> bool:
 
 
 def are_certain(stamps: Stamps) -> bool:
-    return _DOUBT not in stamps
+    return _UNCERTAIN not in stamps
 
 
 def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None:
@@ -92,7 +91,7 @@ def _is_own(stamp: str | None) -> bool:
     return stamp is not None and stamp.startswith(_BY_CONTENT)
 
 
-def _stamp_rival(stamps: Stamps, folder: str, name: str) -> None:
+def _stamp_candidate(stamps: Stamps, folder: str, name: str) -> None:
     # One missing folder stands for the hundreds of system headers that could appear under it.
     top = os.path.join(folder, name.partition("/")[0])
     if stamps.get(top, "") is None:

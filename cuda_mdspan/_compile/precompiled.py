@@ -1,33 +1,27 @@
-"""NVRTC's precompiled headers. One is valid only in the process that made it, so none stays on disk."""
+"""Precompiled headers. NVRTC's are valid only in the process that made them, so none stays on disk."""
 
 import os
 import re
+import tempfile
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from cuda.bindings import nvrtc
+from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 
-from cuda_mdspan._compile.includes import Stamps, are_current
-
-# One takes up to 300 MB, and NVRTC's default heap is too small for CCCL.
-_MOST_HEADERS = 4
-_HEAP_BYTES = 1 << 30
-
+_MOST_HEADERS = 4  # One takes up to 300 MB.
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
 _WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups"
 
 
-class Precompiled(NamedTuple):
-    """An open file that has no name any more, so that no kind of exit leaves it behind."""
+class Precompiled:
+    """An open file that soon has no name, so that no kind of exit leaves it behind."""
 
-    descriptor: int
-    stamps: Stamps
-
-    @property
-    def path(self) -> str:
-        return f"/proc/self/fd/{self.descriptor}"
+    def __init__(self, path: Path, stamps: Stamps) -> None:
+        self.descriptor, self.stamps = os.open(path, os.O_RDONLY), stamps
+        self.path = f"/proc/self/fd/{self.descriptor}"
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
 
 def leading_includes(text: str, user_folders: Sequence[str], system_folders: Sequence[str]) -> list[str]:
@@ -51,30 +45,26 @@ def is_worth_it(headers: Sequence[str]) -> bool:
     return any(re.match(_WORTH_IT, header) for header in headers)
 
 
-class Shelf:
-    """The most recently used precompiled headers. Its user holds `lock` for as long as it needs one."""
+class PrecompiledHeaders:
+    """A compiler's most recently used ones."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self._headers: dict[str, Precompiled] = {}
+        self.lock = threading.RLock()
+        self._headers: dict[object, Precompiled] = {}
+        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
 
-    def get(self, key: str) -> Precompiled | None:
-        if key in self._headers and are_current(self._headers[key].stamps):
-            self._headers[key] = self._headers.pop(key)
-            return self._headers[key]
-        self.discard(key)
-        if nvrtc.nvrtcGetPCHHeapSize()[1] < _HEAP_BYTES:
-            nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
-        return None
+    def get(self, key: object, make: Callable[[Path], Stamps | None]) -> Precompiled | None:
+        """`make` writes a new one to the path that it is given, and returns its stamps if it could."""
+        with self.lock:
+            header = self._headers.pop(key, None)
+            if not header or not are_current(header.stamps):
+                with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
+                    stamps = make(path := Path(folder, ".precompiled"))
+                    if stamps is None or not are_certain(stamps) or not path.exists():
+                        return None
+                    header = Precompiled(path, stamps)
+            self._headers = dict([*self._headers.items(), (key, header)][-_MOST_HEADERS:])
+            return header
 
-    def add(self, key: str, path: str, stamps: Stamps) -> Precompiled | None:
-        if not os.path.exists(path):
-            return None
-        if len(self._headers) == _MOST_HEADERS:
-            self.discard(next(iter(self._headers)))
-        self._headers[key] = Precompiled(os.open(path, os.O_RDONLY), stamps)
-        return self._headers[key]
-
-    def discard(self, key: str) -> None:
-        if header := self._headers.pop(key, None):
-            os.close(header.descriptor)
+    def discard(self, key: object) -> None:
+        self._headers.pop(key, None)

@@ -1,23 +1,18 @@
-"""The user's source text and compiler options, checked and put in one form."""
+"""The user's source text, and where its includes start from."""
 
-import codecs
-import copy
 import dataclasses
+import json
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from cuda.core import ProgramOptions
 
 from cuda_mdspan._compile.cache import save_source
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.refusals import type_name
 
-Options = dict[str, Any]
-
-_NOT_RUNNABLE = ("link_time_optimization", "gen_opt_lto", "fdevice_syntax_only")
+# NVRTC takes only UTF-8, so a file's other bytes go as escapes, which keep their values in a literal.
+_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(128, 256)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +34,14 @@ class Source:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Source":
-        name = str(Path(path).absolute())
-        return cls(_decode(Path(path).read_bytes()), name, is_file=True)
+        name, data = str(Path(path).absolute()), Path(path).read_bytes()
+        try:
+            return cls(data.decode(json.detect_encoding(data), "surrogateescape"), name, is_file=True)
+        except UnicodeDecodeError as error:
+            raise CompileError(f"{name} is not text: {error}.") from None
 
     def __post_init__(self) -> None:
-        if found := re.search("[\0\ud800-\udfff]", self.text):
+        if found := re.search("\0" if self.is_file else "[\0\ud800-\udfff]", self.text):
             line = self.text.count("\n", 0, found.start()) + 1
             raise CompileError(f"{self.name}({line}): the character {found[0]!r} is not text.")
         if re.search("[\0\n\r\ud800-\udfff]", self.name):
@@ -68,54 +66,5 @@ class Source:
         """The text under its own name and line numbers, safe to put between other code."""
         name = self.shown_name(options)
         quoted = name.replace("\\", "\\\\").replace('"', '\\"')
-        text = self.text.replace("\r\n", "\n").replace("\r", "\n")
+        text = self.text.replace("\r\n", "\n").replace("\r", "\n").translate(_ESCAPES)
         return f'#line 1 "{quoted}"\n{text}\n\n'
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in (
-        (codecs.BOM_UTF32_LE, "utf-32"),
-        (codecs.BOM_UTF32_BE, "utf-32"),
-        (codecs.BOM_UTF16_LE, "utf-16"),
-        (codecs.BOM_UTF16_BE, "utf-16"),
-        (b"", "utf-8-sig"),
-    ):
-        if data.startswith(mark):
-            try:
-                return data.decode(encoding)
-            except UnicodeDecodeError:
-                break
-    # Bytes of an older encoding are nearly always in comments, where any reading of them will do.
-    return data.decode("latin-1")
-
-
-def read_options(options: object) -> Options:
-    """The fields that were set, with `include_path` as a list of absolute paths."""
-    known = [field.name for field in dataclasses.fields(ProgramOptions)]
-    if isinstance(options, ProgramOptions):
-        options = {name: getattr(options, name) for name in known}
-    if not isinstance(options, Mapping | None):
-        raise ArgumentError(
-            f"options must be a cuda.core.ProgramOptions or a dict of its fields, not {type_name(options)}. "
-            "For example: {'std': 'c++20', 'define_macro': [('TILE', '16')]}."
-        )
-    # Later compiles must not see what the caller does to a list afterwards.
-    fields = {name: copy.copy(value) for name, value in (options or {}).items() if value is not None}
-    for name in fields:
-        if name not in known:
-            raise ArgumentError(f"ProgramOptions has no field {name!r}. Its fields are: {', '.join(known)}.")
-        if name in _NOT_RUNNABLE and fields[name]:
-            raise ArgumentError(f"With the option {name}, the compiler makes no code that can be launched.")
-    if not isinstance(fields.get("name", ""), str):
-        raise ArgumentError(f"The option name must be a str, not {type_name(fields['name'])}.")
-    if fields.get("name") == "default_program":
-        del fields["name"]
-    if fields.setdefault("std", "c++17") in ("c++03", "c++11", "c++14"):
-        raise ArgumentError(f"Kernels must be C++17 or newer, not {fields['std']}.")
-    paths = fields.get("include_path", ())
-    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    try:
-        fields["include_path"] = [str(Path(path).absolute()) for path in paths]
-    except TypeError:
-        raise ArgumentError(f"include_path must be a path or a sequence of paths, not {paths!r}.") from None
-    return fields

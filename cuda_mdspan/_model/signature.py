@@ -2,9 +2,10 @@
 
 import enum
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cuda_mdspan._model.elements import Element
+from cuda_mdspan._model.elements import Element, Kind
+from cuda_mdspan._model.pickling import VERSION, check_version
 
 MAX_RANK = 32
 
@@ -62,6 +63,8 @@ class Parameter:
     points to. For a value they describe the value.
     """
 
+    __module__ = "cuda_mdspan"
+
     type: str
     size: int
     form: Form
@@ -75,10 +78,24 @@ class Parameter:
     def __str__(self) -> str:
         return self.type
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": VERSION, **_plain(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.pop("version", 1))
+        kind, size, lane_kind, lanes = state["element"]
+        state |= {"form": Form(state["form"]), "element": Element(Kind(kind), size, Kind(lane_kind), lanes)}
+        if mapping := _plain(state["mapping"]):
+            mapping |= {key: Field(*mapping[key]) for key in ("handle", "origin")}
+            mapping |= {key: tuple(map(Field._make, mapping[key])) for key in ("extents", "strides")}
+            state["mapping"] = Mapping(**mapping | {"layout": Layout(mapping["layout"])})
+        vars(self).update(state)
+
 
 class Signature(tuple[Parameter, ...]):
     """A kernel's parameters, in order. `str()` gives the C++ parameter list."""
 
+    __module__ = "cuda_mdspan"
     __slots__ = ()
 
     def __str__(self) -> str:
@@ -86,3 +103,11 @@ class Signature(tuple[Parameter, ...]):
 
     def __repr__(self) -> str:
         return f"Signature({self})"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping | Parameter):
+        return {name: _plain(each) for name, each in vars(value).items()}
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.value if isinstance(value, enum.Enum) else value

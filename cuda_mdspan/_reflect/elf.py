@@ -1,7 +1,6 @@
 """The symbols and sections of a 64-bit ELF file, which is what both targets' compilers produce."""
 
 import struct
-from collections.abc import Iterator
 from typing import NamedTuple
 
 _SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -25,20 +24,11 @@ class Section(NamedTuple):
         return code[self.offset : self.offset + self.size]
 
 
-class Entry(NamedTuple):
-    """A row of the symbol table."""
-
-    name: str
-    type: int
-    section: int  #: 0 if no section of the file holds it
-    value: int
-    size: int
-
-
 class Symbol(NamedTuple):
     name: str
     type: int
     other: int
+    shndx: int  #: its section's index, or 0 if the file does not define it
     section: Section
     value: int
     size: int
@@ -61,31 +51,16 @@ def sections(code: bytes) -> list[Section]:
     ]
 
 
-def entries(code: bytes, parts: list[Section]) -> list[Entry]:
-    """The whole symbol table, in the order by which relocations count."""
-    return [
-        Entry(_string(code, names + name), info & 15, index * (index < len(parts)), value, size)
-        for names, rows in _tables(code, parts)
-        for name, info, _, index, value, size in rows
-    ]
-
-
 def symbols(code: bytes) -> list[Symbol]:
-    """The symbols that the file defines."""
+    """The whole symbol table, in the order by which relocations count."""
     parts = sections(code)
     return [
-        Symbol(_string(code, names + name), info & 15, other, parts[index], value, size)
-        for names, rows in _tables(code, parts)
-        for name, info, other, index, value, size in rows
-        if 0 < index < len(parts)
+        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, at, parts[at], value, size)
+        for table in parts
+        if table.type == _SYMBOL_TABLE
+        for name, info, other, index, value, size in _SYMBOL.iter_unpack(table.read(code))
+        for at in [index if index < len(parts) else 0]
     ]
-
-
-def _tables(code: bytes, parts: list[Section]) -> Iterator[tuple[int, Iterator[tuple[int, ...]]]]:
-    """Where each symbol table's names start, and its rows."""
-    for table in parts:
-        if table.type == _SYMBOL_TABLE:
-            yield parts[table.link].offset, _SYMBOL.iter_unpack(table.read(code))
 
 
 def _string(code: bytes, start: int) -> str:

@@ -5,14 +5,15 @@ compile, and those that do not fit drop out. See `detail/reflect/pattern.cuh`.
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cuda_mdspan._reflect.names import for_display
 from cuda_mdspan._reflect.reflection import NAMESPACE, read_answers
+from cuda_mdspan._reflect.types import Type
 
 HEADER = "cuda_mdspan/detail/reflect/pattern.cuh"
+#: Stands for the template argument whose position is its own one argument.
+HOLE = "$"
 #: How many template arguments can be left to inference.
 MOST_OPEN = 10
 
@@ -25,10 +26,14 @@ _STAND_INS = ("long double", "char32_t", "char16_t")
 
 
 class Pattern(NamedTuple):
-    """A kernel's parameter types, in which `$3` stands for template argument 3."""
+    """A kernel's parameter types, with a HOLE for each template argument that is open."""
 
     length: int  #: of the template argument list
-    parameters: tuple[str, ...]
+    parameters: tuple[Type, ...]
+
+
+def has_holes(part: Type) -> bool:
+    return part.name == HOLE or any(map(has_holes, part.arguments))
 
 
 def find_patterns(name: str, given: Sequence[str], ask: Callable[[str], bytes]) -> list[Pattern]:
@@ -56,16 +61,14 @@ def _guesses(kinds: Sequence[str], fewest: int, most: int) -> Iterator[tuple[str
 def _try(
     name: str, given: Sequence[str], ask: Callable[[str], bytes], guesses: Iterator[tuple[str, ...]]
 ) -> list[Pattern]:
-    tried = []
-    for guess in guesses:
-        holes = [position for position, text in enumerate(given) if text == "auto"]
-        positions = itertools.chain(holes, itertools.count(len(given)))
-        tried.append(dict(zip(positions, guess, strict=False)))
+    holes = [position for position, text in enumerate(given) if text == "auto"]
+    holes += range(len(given), len(given) + MOST_OPEN)
+    tried = [dict(zip(holes, each, strict=False)) for each in guesses]
     patterns: dict[int, Pattern] = {}
     questions = "".join(_question(number, name, given, kinds) for number, kinds in enumerate(tried))
     for number, answers in sorted(read_answers(ask(questions)).items()):
         length = len({*range(len(given)), *tried[number]})
-        parameters = tuple(_merge(answer.names, tried[number]) for answer in answers)
+        parameters = tuple(_merge(*each.types or [Type("?")] * 2, kinds=tried[number]) for each in answers)
         patterns.setdefault(length, Pattern(length, parameters))
     return list(patterns.values())
 
@@ -96,23 +99,15 @@ def _question(number: int, name: str, given: Sequence[str], kinds: dict[int, str
     )
 
 
-def _merge(names: list[str], kinds: dict[int, str]) -> str:
+def _merge(one: Type, other: Type, *, kinds: dict[int, str]) -> Type:
     """One type with holes from the two that were named with different marks."""
-    if len(names) != 2:
-        return ""
-    first, second = (re.split(r"(\b\d+\b)", _with_type_holes(text, kinds)) for text in names)
-    if len(first) != len(second):
-        return ""
-    marks = {tuple(map(str, _marks(position))): f"${position}" for position in kinds}
-    return "".join(
-        one if one == other else marks.get((one, other), "?")
-        for one, other in zip(first, second, strict=True)
-    )
-
-
-def _with_type_holes(text: str, kinds: dict[int, str]) -> str:
-    text = re.sub(r"cuda_mdspan::detail::reflect::tag<(\d+)>", r"$\1", text)
+    name = one.name.removeprefix(f"{NAMESPACE[2:]}::")
+    if name == _TAG != one.name:
+        return one._replace(name=HOLE)
     for position, kind in kinds.items():
-        if kind in _STAND_INS:
-            text = text.replace(kind, f"${position}")
-    return for_display(text.replace("cuda_mdspan::detail::reflect::", ""))
+        if (kind in _STAND_INS and name == kind) or (one.number, other.number) == _marks(position):
+            return Type(HOLE, (Type(str(position)),), one.cv)
+    if one.name != other.name or len(one.arguments) != len(other.arguments):
+        return Type("?")
+    pairs = zip(one.arguments, other.arguments, strict=True)
+    return Type(name, tuple(_merge(first, second, kinds=kinds) for first, second in pairs), one.cv)

@@ -1,1 +1,27 @@
-"""The targets, behind the interface in `protocol`."""
+"""The way in to the targets. The CPU's is imported only when it is wanted."""
+
+from cuda_mdspan._compile.options import Options
+from cuda_mdspan._compile.source import Source
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._targets.gpu.function import CoreFunction
+from cuda_mdspan._targets.gpu.target import GpuTarget
+from cuda_mdspan._targets.protocol import Image, Target
+
+__all__ = ["CoreFunction", "Image", "Target", "find_compiler", "make_target"]
+
+
+def make_target(name: str, source: Source, options: Options, check_bounds: bool | None) -> Target:
+    if name == "cuda":
+        return GpuTarget(source, options, check_bounds)
+    if name == "cpu":
+        from cuda_mdspan._targets.cpu.target import CpuTarget
+
+        return CpuTarget(source, options, check_bounds)
+    raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")
+
+
+def find_compiler() -> str:
+    """The path of the compiler that the CPU target uses. Raises CompileError if there is none."""
+    from cuda_mdspan._targets.cpu.compiler import find_command
+
+    return find_command()[0]

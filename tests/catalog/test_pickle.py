@@ -1,5 +1,6 @@
 """Modules and kernels travel to other processes."""
 
+import io
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
@@ -90,3 +91,29 @@ def test_an_error_travels_back_from_a_worker():
     with pytest.raises(cm.CompileError) as caught:
         cm.Module("__global__ void k() { oops(); }")
     assert (type(again(caught.value)), str(again(caught.value))) == (cm.CompileError, str(caught.value))
+
+
+class PublicNamesOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert (module, name) == ("builtins", "getattr") or (module == "cuda_mdspan" and name in cm.__all__)
+        return super().find_class(module, name)
+
+
+@pytest.fixture(scope="module")
+def varied():
+    source = "#include <cuda_mdspan/mdspan.cuh>\n__global__ void k(cuda_mdspan::view<float3, 2>, bool) {}"
+    return cm.Module(source).get_kernel("k")
+
+
+def test_a_pickle_names_nothing_private(varied):
+    data = pickle.dumps((varied, varied.signature))
+    kernel, signature = PublicNamesOnly(io.BytesIO(data)).load()
+    assert type(signature) is cm.Signature
+    assert [*map(repr, signature)] == [*map(repr, kernel.signature)] == [*map(repr, varied.signature)]
+
+
+@pytest.mark.parametrize("part", [lambda kernel: kernel, lambda kernel: kernel.signature])
+def test_a_pickle_from_a_later_release_says_so(varied, part):
+    data = pickle.dumps(part(varied), 0).replace(b"\nI2\n", b"\nI99\n", 1)
+    with pytest.raises(cm.Error, match=r"format 99.*Upgrade"):
+        pickle.loads(data)

@@ -157,12 +157,12 @@ def test_a_files_pre_include_is_followed_into_the_working_directory(compiler):
         assert str(made.get_kernel("k").signature) == real
 
 
-@pytest.mark.parametrize("rival", ["real.h", "early/real.h"])
-def test_a_new_header_that_shadows_the_old_one_is_found(compiler, rival):
+@pytest.mark.parametrize("shadow", ["real.h", "early/real.h"])
+def test_a_new_header_that_shadows_the_old_one_is_found(compiler, shadow):
     options = {"include_path": ["early", "late"]}
     write("late/real.h", "using real = float;")
     assert signature(INCLUDING, options, compiler) == "float"
-    write(rival, "using real = short;")
+    write(shadow, "using real = short;")
     assert signature(INCLUDING, options, compiler) == "short"
 
 
@@ -298,16 +298,16 @@ show({PRECOMPILED + PLAIN!r})
 def test_a_precompiled_header_that_nvrtc_turns_down_is_made_anew():
     script = f"""
 from cuda.bindings import nvrtc
-from cuda_mdspan._targets.gpu.nvrtc import _shelf
+from cuda_mdspan._targets.gpu.nvrtc import _precompiled
 for number in range(3):
     show({PRECOMPILED + PLAIN!r} + f"// {{number}}")
-    print("shelved:", len(_shelf._headers))
+    print("stored:", len(_precompiled._headers))
     if number == 0:
         nvrtc.nvrtcSetPCHHeapSize(3 << 29)
 """
     lines = [line for line in finish(start(script)).splitlines() if line.startswith("s")]
     assert lines[::2] == ["signature: float"] * 3
-    assert lines[1::2] == ["shelved: 1", "shelved: 0", "shelved: 1"]
+    assert lines[1::2] == ["stored: 1", "stored: 0", "stored: 1"]
 
 
 def test_compiling_needs_no_temporary_folder(monkeypatch, tmp_path):

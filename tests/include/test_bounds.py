@@ -9,7 +9,8 @@ from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
 from cuda_mdspan._compile.headers import system_folders
-from cuda_mdspan._compile.source import Source, read_options
+from cuda_mdspan._compile.options import read_options
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._targets.gpu.target import GpuTarget
 

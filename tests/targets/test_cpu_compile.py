@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cuda_mdspan as cm
-from cuda_mdspan._targets.cpu import find_compiler
+from cuda_mdspan._targets import find_compiler
 
 STORE = "__global__ void store(int* out) { *out = VALUE; }\n"
 

@@ -4,9 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,23 +12,11 @@ from typing import NamedTuple
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
-from cuda_mdspan._compile.includes import Stamps, are_certain, are_current, stamp_includes
+from cuda_mdspan._compile.includes import Stamps, stamp_includes
+from cuda_mdspan._compile.precompiled import Precompiled, PrecompiledHeaders
 from cuda_mdspan._targets.cpu.compiler import Compiler
 
-_MOST_PRECOMPILED = 4
-
-
-class _Precompiled:
-    """A precompiled header. Its file soon has no name, so that no kind of exit leaves it behind."""
-
-    def __init__(self, path: Path, stamps: Stamps) -> None:
-        self.descriptor, self.stamps = os.open(path, os.O_RDONLY), stamps
-        weakref.finalize(self, os.close, self.descriptor)
-
-
-_precompiled: dict[object, _Precompiled] = {}
-_lock = threading.Lock()
-os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
+_precompiled = PrecompiledHeaders()
 
 
 def header_folders() -> list[str]:
@@ -76,41 +62,29 @@ class Unit(NamedTuple):
             unit.write_bytes(self.code.encode())
             header = self._find_precompiled(prefix)
             if header:
-                Path(f"{prefix}.gch").symlink_to(f"/proc/self/fd/{header.descriptor}")
+                Path(f"{prefix}.gch").symlink_to(header.path)
             log, stamps = self._run(["-include", str(prefix), *self.late_flags, "-c"], unit, output, header)
             return output.read_bytes(), log, stamps
 
-    def _find_precompiled(self, prefix: Path) -> _Precompiled | None:
+    def _find_precompiled(self, prefix: Path) -> Precompiled | None:
         if not self.may_precompile or self.compiler.is_clang:
             return None
+        run = self._replace(user_folders=())._run
         key = (self.compiler, tuple(self.flags), self.prefix)
-        with _lock:
-            header = _precompiled.pop(key, None)
-            if not header or not are_current(header.stamps):
-                output = prefix.with_name(".precompiled")
-                _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, output)
-                if not are_certain(stamps):
-                    return None
-                header = _Precompiled(output, stamps)
-            if len(_precompiled) == _MOST_PRECOMPILED:
-                del _precompiled[next(iter(_precompiled))]
-            _precompiled[key] = header
-            return header
+        return _precompiled.get(key, lambda path: run(["-x", "c++-header"], prefix, path)[1])
 
     def _run(
-        self, arguments: list[str], source: Path, output: Path, header: _Precompiled | None = None
+        self, arguments: list[str], source: Path, output: Path, header: Precompiled | None = None
     ) -> tuple[str, Stamps]:
         rule, started = output.with_name(".rule"), time.time_ns()
         # To name a folder that the compiler has already would move it, and break its #include_next.
         search = [f"-isystem{folder}" for folder in header_folders() if folder not in self.compiler.folders]
         outputs = ["-MD", "-MT", "unit", "-MF", str(rule), "-o", str(output)]
-        succeeded, log = self.compiler.run(
-            [*self.flags, *search, *outputs, *arguments, str(source)],
-            [header.descriptor] if header else [],
-        )
+        command = [*self.flags, *search, *outputs, *arguments, str(source)]
+        succeeded, log = self.compiler.run(command, [header.descriptor] if header else [])
         if not succeeded:
             raise Rejected(log)
-        included = {path for path in _prerequisites(rule) if not path.startswith(str(output.parent))}
+        included = {path for path in _prerequisites(rule) if not path.startswith(str(source.parent))}
         included |= {path for path, stamp in (header.stamps if header else {}).items() if stamp}
         return log, stamp_includes(included, self.user_folders, system_roots(self.compiler), started)
 

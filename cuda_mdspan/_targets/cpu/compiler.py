@@ -35,22 +35,12 @@ class Compiler(NamedTuple):
         return _run([*self.command, *arguments], descriptors)
 
 
-def find_compiler() -> str:
-    """The path of the compiler that the CPU target uses: ``$CXX``, or else g++, clang++ or c++.
-
-    Raises
-    ------
-    CompileError
-        If there is none.
-    """
-    return _find_command()[0]
-
-
 def host_compiler() -> Compiler:
-    return _examine(_find_command(), *map(os.environ.get, _SEARCH_VARIABLES))
+    return _examine(find_command(), *map(os.environ.get, _SEARCH_VARIABLES))
 
 
-def _find_command() -> tuple[str, ...]:
+def find_command() -> tuple[str, ...]:
+    """``$CXX``, or else g++, clang++ or c++."""
     chosen = os.environ.get("CXX", "").strip()
     if not chosen:
         if path := next(filter(None, map(shutil.which, ("g++", "clang++", "c++"))), None):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuda_mdspan._compile.source import Options
+from cuda_mdspan._compile.options import Options, macros
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._targets.cpu.compiler import Compiler
 
@@ -54,15 +54,8 @@ def base_flags(compiler: Compiler, options: Options, check_bounds: bool) -> list
 
 def preprocessor_flags(options: Options) -> list[str]:
     """What may change the meaning of a header."""
-    macros = options.get("define_macro", [])
-    if isinstance(macros, tuple) and len(macros) == 2 and all(isinstance(part, str) for part in macros):
-        macros = [macros]
-    definitions = [
-        "=".join(map(str, macro)) if isinstance(macro, tuple) and len(macro) == 2 else macro
-        for macro in ([macros] if not isinstance(macros, list | tuple) else macros)
-    ]
     return [
-        *(f"-D{text}" for text in _texts("define_macro", definitions)),
+        *(f"-D{text}" for text in _texts("define_macro", [macro.text for macro in macros(options)])),
         *(f"-U{name}" for name in _texts("undefine_macro", options.get("undefine_macro", []))),
         *(f"-I{folder}" for folder in options["include_path"]),
     ]

@@ -16,16 +16,16 @@ from cuda_mdspan._reflect import elf
 
 
 class Library:
-    """It stays loaded. With `keep_file`, a debugger that attaches later can still read it."""
+    """`export` is any symbol that it exports. With `keep_file`, a debugger can attach later."""
 
-    def __init__(self, code: bytes, *, keep_file: bool = False) -> None:
+    def __init__(self, code: bytes, export: str, *, keep_file: bool = False) -> None:
         self._code = code
         folder = tempfile.mkdtemp(prefix="cuda-mdspan-")
         # The loader answers a path that it has seen with the library that it already has.
         path = Path(folder, f"{uuid.uuid4().hex}.so")
         try:
             path.write_bytes(code)
-            handle = ctypes.CDLL(str(path))._handle
+            handle = ctypes.CDLL(str(path))
         except OSError as error:
             raise CompileError(
                 f"The compiled code could not be loaded: {error}\n"
@@ -36,9 +36,8 @@ class Library:
                 atexit.register(shutil.rmtree, folder, ignore_errors=True)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
-        # The handle is a `struct link_map*`, which starts with the address of the library.
-        self._base = ctypes.c_size_t.from_address(handle).value
-        self._offsets = {symbol.name: symbol.value for symbol in elf.symbols(code)}
+        self._offsets = {symbol.name: symbol.value for symbol in elf.symbols(code) if symbol.shndx}
+        self._base = ctypes.addressof(ctypes.c_char.in_dll(handle, export)) - self._offsets[export]
 
     def address(self, symbol: str) -> int:
         """Unlike the loader, this finds static and hidden symbols too."""

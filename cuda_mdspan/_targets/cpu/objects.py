@@ -27,41 +27,37 @@ class Resources(NamedTuple):
 
 class ObjectFile:
     def __init__(self, code: bytes) -> None:
-        self._sections = elf.sections(code)
-        self._symbols = elf.entries(code, self._sections)
+        sections, self._symbols = elf.sections(code), elf.symbols(code)
         self._uses: dict[int, set[int]] = defaultdict(set)  # the symbols that each section refers to
-        for section in self._sections:
-            if section.type == _RELOCATIONS and not self._sections[section.info].name.startswith(".debug"):
+        for section in sections:
+            if section.type == _RELOCATIONS and not sections[section.info].name.startswith(".debug"):
                 rows = _RELOCATION.iter_unpack(section.read(code))
                 self._uses[section.info] |= {symbol for _, _, symbol, _ in rows}
         # A name with a dot is a part or a copy that the optimiser made.
-        self._defined = {each.name: each for each in self._symbols if each.section and "." not in each.name}
+        self._defined = {each.name: each for each in self._symbols if each.shndx and "." not in each.name}
 
     def kernels(self) -> list[str]:
-        return [
-            name
-            for name, symbol in self._defined.items()
-            if symbol.type == elf.FUNCTION and self._sections[symbol.section].alignment == _KERNEL_ALIGNMENT
-        ]
+        functions = (each for each in self._defined.values() if each.type == elf.FUNCTION)
+        return [symbol.name for symbol in functions if symbol.section.alignment == _KERNEL_ALIGNMENT]
 
     def variables(self) -> dict[str, bool]:
         """Each variable, and whether kernels can only read it."""
         return {
-            name: self._sections[symbol.section].alignment == _CONSTANT_ALIGNMENT
-            or self._sections[symbol.section].name.startswith((".rodata", ".data.rel.ro"))
+            name: symbol.section.alignment == _CONSTANT_ALIGNMENT
+            or symbol.section.name.startswith((".rodata", ".data.rel.ro"))
             for name, symbol in self._defined.items()
             if symbol.type == elf.OBJECT and name != "warpSize"
         }
 
     def pointee(self, pointer: str) -> str:
         """The symbol whose address the variable `pointer` starts with. It is empty if there is none."""
-        for number in self._uses[self._defined[pointer].section]:
+        for number in self._uses[self._defined[pointer].shndx]:
             used = self._symbols[number]
             if used.name and not used.name.startswith("."):
                 return used.name
             # A static name is given as its section.
             for name, symbol in self._defined.items():
-                if name and symbol.section == used.section:
+                if name and symbol.shndx == used.shndx:
                     return name
         return ""
 
@@ -70,17 +66,17 @@ class ObjectFile:
 
     def describe(self, kernel: str) -> Resources:
         used: set[int] = set()
-        pending = [self._defined[kernel].section]
+        pending = [self._defined[kernel].shndx]
         while pending:
             fresh = self._uses[pending.pop()] - used
             used |= fresh
-            pending += (self._symbols[number].section for number in fresh)
-        sections = {self._symbols[number].section for number in used}
+            pending += (self._symbols[number].shndx for number in fresh)
+        sections = {self._symbols[number].shndx for number in used}
         static_shared = sum(
             symbol.size
             for name, symbol in self._defined.items()
             # _ZGV names the flag that says whether a variable's constructor has run.
-            if symbol.type == _THREAD_LOCAL and symbol.section in sections and not name.startswith("_ZGV")
+            if symbol.type == _THREAD_LOCAL and symbol.shndx in sections and not name.startswith("_ZGV")
         )
         # __launch_bounds__ became padding before the kernel.
         nop_bytes = _NOP_BYTES.get(os.uname().machine)
@@ -89,5 +85,5 @@ class ObjectFile:
         return Resources(static_shared, uses_dynamic_shared, min(bound or MAX_THREADS, MAX_THREADS))
 
 
-def _is_dynamic_shared(symbol: elf.Entry) -> bool:
-    return symbol.type == _THREAD_LOCAL and not symbol.section and symbol.name not in _BUILT_IN
+def _is_dynamic_shared(symbol: elf.Symbol) -> bool:
+    return symbol.type == _THREAD_LOCAL and not symbol.shndx and symbol.name not in _BUILT_IN

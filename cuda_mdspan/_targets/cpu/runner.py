@@ -55,7 +55,7 @@ class Runner:
             self.code = build.link(compiler, "the runner", [code], [f"-Wl,-soname,{name}"])
         except Rejected as error:
             raise CompileError(f"{compiler.command[0]} cannot build the CPU target:\n{error}") from None
-        Library(self.code)
+        self._library = Library(self.code, "cuda_mdspan_run")
         # Should it now be loaded twice, this is the copy that kernels will find.
         exports = ctypes.CDLL(name)
         self._new_workspace = exports.cuda_mdspan_new_workspace

@@ -8,8 +8,9 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import include_lines
 from cuda_mdspan._compile.includes import as_prefixes
+from cuda_mdspan._compile.options import DEFAULT_ARCH, Options
 from cuda_mdspan._compile.precompiled import leading_includes
-from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._reflect import reflection
@@ -19,11 +20,11 @@ from cuda_mdspan._targets.cpu.function import CpuFunction, max_shared_bytes
 from cuda_mdspan._targets.cpu.library import Library
 from cuda_mdspan._targets.cpu.objects import ObjectFile
 from cuda_mdspan._targets.cpu.runner import Entry, runner_for
-from cuda_mdspan._targets.gpu.target import DEFAULT_ARCH
 
 _PRELUDE = "cuda_mdspan/detail/cpu/prelude.cuh"
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/cpu.cuh"
 _DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared"
+_FIND_DYNAMIC_SHARED = "cuda_mdspan_find_dynamic_shared"
 
 _read = functools.lru_cache(maxsize=4)(ObjectFile)
 
@@ -34,6 +35,7 @@ class CpuTarget:
     def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
         self._source, self._options = source, options
         self._check_bounds = check_bounds is None or bool(check_bounds)
+        self._first_headers = [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds]
         self._compiler = host_compiler()
         self.runner = runner_for(self._compiler)
         self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
@@ -59,9 +61,8 @@ class CpuTarget:
         user_folders = self._source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
             headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
-        code = include_lines(headers, self._options) + Source(
-            self._source.text, self._path, True
-        ).for_compiler(self._options)
+        source = Source(self._source.text, self._path, is_file=True)
+        code = include_lines(headers, self._options) + source.for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
         for at, name in enumerate(names):
             code += f"auto* cuda_mdspan_kernel_{at} = &{name};\n"
@@ -72,9 +73,7 @@ class CpuTarget:
             self._compiler,
             [*flags.base_flags(self._compiler, self._options, self._check_bounds), *preprocessor],
             code,
-            prefix=include_lines(
-                [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds], self._options
-            ),
+            prefix=include_lines(self._first_headers, self._options),
             may_precompile=not preprocessor,
             user_folders=user_folders,
             late_flags=[f"-iquote{self._source.folder or '.'}", *flags.pre_include_flags(self._options)],
@@ -95,14 +94,14 @@ class CpuTarget:
     def _link(self, code: bytes) -> Library:
         aliases = [f'-Wl,--defsym="{name}"={_DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
         try:
-            linked = build.link(
-                self._compiler, self._source.name, [code, self.runner.code], [*aliases, "-Wl,--wrap=exit"]
-            )
+            inputs = [code, self.runner.code]
+            linked = build.link(self._compiler, self._source.name, inputs, [*aliases, "-Wl,--wrap=exit"])
         except Rejected as error:
             log = self._with_own_name(str(error))
             raise CompileError(f"{self._source.name} did not link:\n{log}") from None
-        library = self._libraries[code] = Library(linked, keep_file=bool(self._options.get("debug")))
-        return library
+        debug = bool(self._options.get("debug"))
+        self._libraries[code] = Library(linked, _FIND_DYNAMIC_SHARED, keep_file=debug)
+        return self._libraries[code]
 
     def find_invoker(self, probe: Compiled, name: str) -> int:
         """The function that calls a kernel of this one's type. Only the probe knew that type."""
@@ -126,11 +125,9 @@ class CpuImage:
     def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> CpuFunction:
         target, library = self._target, self._library
         needs = _read(self._code).describe(symbol)
-        shared = library.address("cuda_mdspan_find_dynamic_shared") if needs.uses_dynamic_shared else None
-        run = functools.partial(
-            target.runner.run, Entry(target.find_invoker(probe, name), library.address(symbol), shared)
-        )
-        locate = functools.partial(target.locate, library)
+        shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None
+        entry = Entry(target.find_invoker(probe, name), library.address(symbol), shared)
+        run, locate = functools.partial(target.runner.run, entry), functools.partial(target.locate, library)
         return CpuFunction(name, signature, needs, target.max_shared, run, locate)
 
     def write(self, symbol: str, data: bytes) -> None:

@@ -4,19 +4,21 @@ import contextlib
 import io
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from cuda.bindings import nvrtc
 from cuda.core import Program, ProgramOptions
 from cuda.core.utils import make_program_cache_key
 
 from cuda_mdspan._compile import diagnostics
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.headers import early_macros, include_lines, system_folders
-from cuda_mdspan._compile.includes import Stamps, are_certain, in_doubt, stamp_includes
-from cuda_mdspan._compile.precompiled import Precompiled, Shelf, is_worth_it, leading_includes
-from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._compile.includes import Stamps, are_certain, as_uncertain, stamp_includes
+from cuda_mdspan._compile.options import Options
+from cuda_mdspan._compile.precompiled import PrecompiledHeaders, is_worth_it, leading_includes
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.reflection import PROBE_FILE
@@ -27,23 +29,16 @@ _HANDS_OFF = ("pch", "create_pch", "use_pch", "pch_dir", "time", "fdevice_time_t
 _DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
 # Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
 _HEAP_MOVED = "incompatible precompiled header"
+_HEAP_BYTES = 1 << 30  # NVRTC's default is too small for CCCL.
 
-_shelf = Shelf()
-os.register_at_fork(after_in_child=lambda: Shelf.__init__(_shelf))
+_precompiled = PrecompiledHeaders()
 
 
 class Unit:
-    """One compile: `first` headers, the source's own, `headers`, the source, and then our `questions`."""
+    """One compile: our headers, the source's leading ones, other `headers`, the source, and `questions`."""
 
     def __init__(
-        self,
-        source: Source,
-        options: Options,
-        *,
-        first: Sequence[str],
-        headers: Sequence[str],
-        questions: str,
-        names: Sequence[str],
+        self, source: Source, options: Options, headers: Sequence[str], questions: str, names: Sequence[str]
     ) -> None:
         self._source, self._names = source, list(names)
         self._user_folders = source.user_folders(options)
@@ -56,8 +51,10 @@ class Unit:
         self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
         leading = leading_includes(source.text, self._user_folders, system_folders())
-        self._prefix = include_lines([*first, *leading, *headers], options)
-        self._precompiles = is_worth_it([*first, *leading, *headers]) and not options.get("pre_include")
+        ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
+        prefix = [*dict.fromkeys(ours), *leading, *(header for header in headers if header not in ours)]
+        self._prefix = include_lines(prefix, options)
+        self._precompiles = is_worth_it(prefix) and not options.get("pre_include")
         self._code = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + source.for_compiler(options)
         self._code += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
 
@@ -87,14 +84,14 @@ class Unit:
     def _stamp(self, scan: Scan, code: str, started: int) -> Stamps:
         scan.follow(code, self._pre_includes)
         stamps = stamp_includes(scan.files, self._user_folders, system_folders(), started)
-        return stamps if scan.is_complete else in_doubt(stamps)
+        return stamps if scan.is_complete else as_uncertain(stamps)
 
     def _run_precompiled(self, scan: Scan) -> Compiled | None:
         """A full or read-only disk costs the precompiled header, and no more."""
         key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
-        with _shelf.lock:
+        with _precompiled.lock:
             try:
-                if not (header := _shelf.get(key) or self._precompile(key, scan)):
+                if not (header := _precompiled.get(key, lambda path: self._precompile(path, scan))):
                     return None
                 compiled, log = self._run(self._code, self._names, use_pch=header.path)
             except OSError:
@@ -102,23 +99,24 @@ class Unit:
             except diagnostics.Rejected as error:
                 if not re.search(_DISK_TROUBLE, str(error)):
                     raise
-                _shelf.discard(key)
+                _precompiled.discard(key)
                 return None
             if _HEAP_MOVED in log:
-                _shelf.discard(key)
+                _precompiled.discard(key)
             return compiled
 
-    def _precompile(self, key: str, scan: Scan) -> Precompiled | None:
+    def _precompile(self, path: Path, scan: Scan) -> Stamps | None:
         """This takes a compile of its own, since NVRTC makes no such header of code that has a #line."""
         stamps = self._stamp(scan, self._prefix, time.time_ns())
         if not are_certain(stamps) or scan.has_user_files:
             return None
-        with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
-            try:
-                self._run(self._prefix, [], create_pch=f"{folder}/pch")
-            except diagnostics.Rejected:
-                return None  # The compile proper shows the error in its place.
-            return _shelf.add(key, f"{folder}/pch", stamps)
+        if nvrtc.nvrtcGetPCHHeapSize()[1] < _HEAP_BYTES:
+            nvrtc.nvrtcSetPCHHeapSize(_HEAP_BYTES)
+        try:
+            self._run(self._prefix, [], create_pch=str(path))
+        except diagnostics.Rejected:
+            return None  # The compile proper shows the error in its place.
+        return stamps
 
     def _run(self, code: str, names: list[str], **extra: object) -> tuple[Compiled, str]:
         """The result, and the log before it was tidied."""
@@ -142,9 +140,7 @@ def _explained(name: str = "") -> Iterator[None]:
         _, found, log = str(error).partition("compilation log:")
         if found:
             raise diagnostics.rejection(name, diagnostics.tidy(log)) from None
-        missing = "nvrtc" in str(error).lower() and re.search(
-            "not ?found|failure finding", repr(error).lower()
-        )
+        missing = "nvrtc" in str(error).lower() and re.search("(?i)not ?found|failure finding", repr(error))
         hint = "\nRun `pip install nvidia-cuda-nvrtc`." if missing else ""
         raise CompileError(f"NVRTC could not be run with these options: {error}{hint}") from error
 

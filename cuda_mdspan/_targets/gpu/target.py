@@ -1,4 +1,4 @@
-"""The GPU target: NVRTC compiles, cuda.core loads, and `_native/gpu.pyx` launches."""
+"""The GPU target: NVRTC compiles, cuda.core loads, and `_launch/gpu` launches."""
 
 import functools
 import re
@@ -10,19 +10,17 @@ from cuda import core
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.includes import require_unchanged
-from cuda_mdspan._compile.source import Options, Source
+from cuda_mdspan._compile.options import DEFAULT_ARCH, Options
+from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import current_device, gpu_available, on_device
 from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._reflect import elf, patterns, reflection
-from cuda_mdspan._reflect.names import variable_name
+from cuda_mdspan._reflect.mangling import variable_name
 from cuda_mdspan._targets.gpu import nvrtc
 from cuda_mdspan._targets.gpu.bounds import FailureRecord
 from cuda_mdspan._targets.gpu.function import CoreFunction
 from cuda_mdspan._targets.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
-
-#: What is compiled for when there is no GPU to ask and no `arch` was given.
-DEFAULT_ARCH = "sm_90"
 
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/gpu.cuh"
 _IS_KERNEL = 0x10
@@ -53,24 +51,17 @@ class GpuTarget:
     def compile(
         self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), arch: str = ""
     ) -> Compiled:
-        compiled = nvrtc.Unit(
-            self._source,
-            self._options | {"arch": arch or self._arch},
-            # With both headers that ask questions, all the module's compiles share a precompiled header.
-            first=[reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds],
-            headers=[header for header in headers if header != patterns.HEADER],
-            questions=questions,
-            names=kernels,
-        ).compile()
+        # With both headers that ask questions, all the module's compiles share a precompiled header.
+        headers = [reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds, *headers]
+        options = self._options | {"arch": arch or self._arch}
+        compiled = nvrtc.Unit(self._source, options, headers, questions, kernels).compile()
         if kernels:
             self._questions[compiled.code] = questions
         return compiled
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
-        symbols = elf.symbols(compiled.code)
-        return [
-            symbol.name for symbol in symbols if symbol.type == elf.FUNCTION and symbol.other & _IS_KERNEL
-        ]
+        functions = (each for each in elf.symbols(compiled.code) if each.type == elf.FUNCTION and each.shndx)
+        return [symbol.name for symbol in functions if symbol.other & _IS_KERNEL]
 
     def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
         return {
@@ -103,9 +94,7 @@ class GpuImage:
         self._bounds = FailureRecord(self.library) if check_bounds else None
 
     def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> CoreFunction:
-        return CoreFunction(
-            name, signature, lambda device: self.library(device).get_kernel(symbol), self._bounds
-        )
+        return CoreFunction(name, signature, lambda at: self.library(at).get_kernel(symbol), self._bounds)
 
     def library(self, device: int) -> Any:
         """The cuda.core ObjectCode for a device, with every variable that was set."""

@@ -82,5 +82,5 @@ inline constexpr int warpSize = 32;
 // gives a block, and for the margin that the runner watches.
 extern "C" {
 alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
-char* cuda_mdspan_find_dynamic_shared() { return cuda_mdspan_dynamic_shared; }
+[[gnu::visibility("default")]] char* cuda_mdspan_find_dynamic_shared() { return cuda_mdspan_dynamic_shared; }
 }

@@ -61,7 +61,7 @@ struct pattern_of<M<T, E, L, A>> {
 // The kernel is named twice, with different marks, to tell a marked number from a constant.
 template <int Question, int Position, class First, class Second>
 struct patterns {
-  const void* end = &names<Question, -1>;
+  const void* end = &names<Question, Position>;
 };
 template <int Question, int Position, class A, class... As, class B, class... Bs>
 struct patterns<Question, Position, void (*)(A, As...), void (*)(B, Bs...)> {

@@ -244,7 +244,7 @@ using element_of = typename unqualified<typename describe<P>::element>::type;
 // Holds the address of each answer, which makes the compiler emit it.
 template <int Question, int Position, class... Parameters>
 struct answers {
-  const void* end = &names<Question, -1>;
+  const void* end = &names<Question, Position>;
 };
 template <int Question, int Position, class P, class... Rest>
 struct answers<Question, Position, P, Rest...> {
