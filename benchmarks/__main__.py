@@ -20,6 +20,7 @@ NAMES = (
     "indexing",
     "staging",
     "graphs",
+    "pending_holds",
     "compile_time",
     "import_time",
     "cpu_target",

@@ -63,6 +63,17 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(
+    params=[
+        pytest.param("stand-in", marks=pytest.mark.stand_in),
+        pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.own_process]),
+    ]
+)
+def each_driver(request):
+    """Runs a test in a new process on the stand-in, where no kernel runs, and in another on the GPU."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def xp(target):
     """The array library whose arrays the target uses in place."""

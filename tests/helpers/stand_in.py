@@ -24,7 +24,6 @@ from cuda.pathfinder import find_nvidia_header_directory
 
 SOURCES = Path(__file__).with_name("libcuda")
 BUILDS = Path(__file__).parents[2] / "build" / "stand-in"
-ATTRIBUTE = driver.CUdevice_attribute
 
 
 @functools.cache
@@ -160,7 +159,8 @@ def held(stream):
 
 def set_attribute(device, name, value):
     """Changes what a device reports. With MEMORY_POOLS_SUPPORTED at 0, it has no pools either."""
-    _control("set_attribute")(device, int(ATTRIBUTE[f"CU_DEVICE_ATTRIBUTE_{name}"]), value)
+    attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    _control("set_attribute")(device, int(attribute), value)
 
 
 def fault(error):

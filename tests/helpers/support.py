@@ -10,9 +10,9 @@ HEADER = "#include <cuda_mdspan/mdspan.cuh>\nusing namespace cuda_mdspan;\n"
 
 
 @functools.cache
-def module(source, target="cuda", check_bounds=None):
+def module(source, target="cuda", check_bounds=None, **settings):
     """One compile for all the tests that use `source`. With no GPU, "cuda" still serves `pack`."""
-    return cm.Module(source, target=target, check_bounds=check_bounds)
+    return cm.Module(source, target=target, check_bounds=check_bounds, **settings)
 
 
 def to_numpy(array):

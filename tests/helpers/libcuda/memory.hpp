@@ -70,10 +70,20 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool
   return allocate(address, {size, pool->device, CU_MEMORYTYPE_DEVICE, false});
 }
 
+// In a capture, the address means nothing to the driver until the graph runs.
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream stream) {
+  ENTER_STREAM(stream);
+  REQUIRE(has_pools(stream->context->device), NOT_SUPPORTED);
+  const CUresult result = allocate(address, {size, stream->context->device, CU_MEMORYTYPE_DEVICE, false});
+  if (stream->capture)
+    driver.allocations.erase(*address);
+  return result;
+}
+
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   ENTER_STREAM(stream);
   REQUIRE(has_pools(stream->context->device), NOT_SUPPORTED);
-  REQUIRE(driver.allocations.count(address), INVALID_VALUE);
+  REQUIRE(stream->capture || driver.allocations.count(address), INVALID_VALUE);
   return enqueue(stream, [=] { return release(address); });
 }
 
