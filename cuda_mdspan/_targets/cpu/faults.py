@@ -3,15 +3,13 @@
 import ctypes
 import enum
 
-from cuda_mdspan._model.errors import BoundsError, LaunchError, bounds_error
+from cuda_mdspan._model.errors import BoundsError, Fault, LaunchError, bounds_error
 
 
 class Failure(enum.IntEnum):
-    """`failure` in detail/cpu/runtime.cuh."""
+    """`failure` in detail/cpu/runtime.cuh, whose first numbers are those of `Fault`."""
 
-    BAD_INDEX = 1
-    MISMATCHED_EXTENTS = enum.auto()
-    BAD_SUBSCRIPT = enum.auto()
+    BAD_SUBSCRIPT = max(Fault) + 1
     ASSERTION = enum.auto()
     TRAP = enum.auto()
     DIVISION = enum.auto()
@@ -39,6 +37,7 @@ class Report(ctypes.Structure):
         ("found", ctypes.c_longlong * 32),
         ("extents", ctypes.c_longlong * 32),
         ("calls", ctypes.c_size_t * 32),
+        ("log", ctypes.c_ulonglong * 3),
     )
 
 
@@ -59,16 +58,16 @@ _WORDING = {
 
 
 def explain(kernel: str, report: Report, line: str) -> LaunchError:
-    kind, block, thread = Failure(report.kind), tuple(report.block), tuple(report.thread)
+    block, thread = tuple(report.block), tuple(report.thread)
     found, extents = report.found[: report.rank], report.extents[: report.rank]
+    if report.kind <= max(Fault):
+        return bounds_error(kernel, Fault(report.kind), block, thread, found, extents, line)
+    kind = Failure(report.kind)
     if kind is Failure.SHARED_OVERRUN:
         return LaunchError(
             f"{kernel}(): block {block} wrote past its {found[0]} bytes of dynamic shared memory. "
             "Give the launch a larger shmem_size."
         )
-    if kind not in _WORDING:
-        mismatch = kind is Failure.MISMATCHED_EXTENTS
-        return bounds_error(kernel, block, thread, found, extents, mismatch=mismatch, line=line)
     fault = _WORDING[kind].format(*found, text=(report.text or b"").decode(errors="replace"))
     error = BoundsError if kind is Failure.BAD_SUBSCRIPT else LaunchError
     where = f" at {line}" if line else ""

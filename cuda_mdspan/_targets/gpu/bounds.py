@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cuda_mdspan._model.errors import bounds_error
+from cuda_mdspan._model.errors import Fault, bounds_error
 from cuda_mdspan._model.signature import MAX_RANK
 from cuda_mdspan._targets.gpu.memory import copy_from_device, copy_to_device, variable_address, wait_for
 
 # `gpu_failure` in detail/bounds/gpu.cuh
 _SYMBOL = "cuda_mdspan_failure"
-_RECORD = struct.Struct(f"<2I3I3I{MAX_RANK}q{MAX_RANK}q")
+_RECORD = struct.Struct(f"<2I3I3I{MAX_RANK}q{MAX_RANK}q3Q")
 
 
 class FailureRecord:
@@ -32,9 +32,13 @@ class FailureRecord:
             self._is_clear.discard(device)
             yield
             wait_for(stream, f"{kernel}(): the kernel")
-            kind, rank, *words = _RECORD.unpack(copy_from_device(device, address, _RECORD.size))
-            if not kind:
+            record = _RECORD.unpack(copy_from_device(device, address, _RECORD.size))
+            kind, rank, *words, balance, by_first_thread, by_idle_blocks = record
+            if not kind and (balance or by_idle_blocks & ~by_first_thread):
+                kind = Fault.DIVERGENT_CALL
+            if not any(record):
                 self._is_clear.add(device)
+            if not kind:
                 return
         found, extents = words[6:][:rank], words[6 + MAX_RANK :][:rank]
-        raise bounds_error(kernel, words[:3], words[3:6], found, extents, mismatch=kind == 2)
+        raise bounds_error(kernel, Fault(kind), words[:3], words[3:6], found, extents)

@@ -121,7 +121,6 @@ CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, cuda
 template <class Small, class Single, class Lead, class... Others>
 CUDA_MDSPAN_INLINE void visit_boxes(const subgrid& grid, Small small, Single single, const Lead& lead,
                                     const Others&... others) {
-  static_assert(((Others::rank() == Lead::rank()) && ...), "all arrays must have the same rank");
   const wide_axes<axes_in<Lead>, 1 + sizeof...(Others)> whole(lead, others...);
   visit_box(whole, grid, cuda::std::index_sequence_for<Lead, Others...>{}, small, single, first_element(lead),
             first_element(others)...);

@@ -108,7 +108,14 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
   static_assert(!cuda::std::is_const_v<T>, "the output's elements must not be const");
   detail::require_same_extents(out, in...);
   const detail::count_t count = detail::count_indices(out.extents());
-  if (const detail::subgrid grid(count, 8); count && grid.has_this_block()) {
+  if (count == 0) {
+    return;
+  }
+  const detail::subgrid grid(count, 8);
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+  detail::check_transform(grid, count, out, in...);
+#endif
+  if (grid.has_this_block()) {
     const auto small = [&](detail::axes_of<Out, In...> order, const detail::subgrid& part, T* to,
                            detail::element_of<In>*... from) {
       detail::transform_box(order, part, cuda::std::index_sequence_for<In...>{}, f, to, from...);

@@ -130,8 +130,14 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
   detail::require_same_extents(lead, in...);
   const detail::count_t count = detail::count_indices(lead.extents());
+  if (count == 0) {
+    return;
+  }
   const detail::subgrid grid = detail::reduction_subgrid(count);
-  if (count == 0 || !grid.has_this_block()) {
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+  detail::check_reduction(grid, count, out, lead, in...);
+#endif
+  if (!grid.has_this_block()) {
     return;
   }
   T total = identity;
@@ -144,6 +150,9 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
     total = op(total, static_cast<T>(f(first, rest...)));
   };
   detail::visit_boxes(grid, small, single, lead, in...);
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+  detail::check_identity(op, identity, total);
+#endif
   total = detail::reduce_block(total, op);
   if (detail::thread_in_block() == 0) {
     detail::atomic_fold(detail::first_element(out), total, identity, op, static_cast<unsigned>(grid.block));

@@ -3,6 +3,7 @@
 
 #include <cuda_mdspan/detail/algorithms/boxes.cuh>
 #include <cuda_mdspan/detail/algorithms/packs.cuh>
+#include <cuda_mdspan/detail/algorithms/preconditions.cuh>
 
 namespace cuda_mdspan::detail {
 
@@ -15,14 +16,6 @@ struct alignas(16) temp_storage {
 CUDA_MDSPAN_INLINE void* shared_storage() {
   __shared__ temp_storage space;
   return &space;
-}
-
-template <class Lead, class... Others>
-CUDA_MDSPAN_INLINE void require_same_extents([[maybe_unused]] const Lead& lead,
-                                             [[maybe_unused]] const Others&... others) {
-#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
-  (check_same_extents(lead.extents(), others.extents()), ...);
-#endif
 }
 
 inline constexpr unsigned warp = 32;

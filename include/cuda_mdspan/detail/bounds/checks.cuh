@@ -12,17 +12,18 @@
 #include <cuda/std/type_traits>
 #include <cuda/std/version>
 
+#include <cuda_mdspan/detail/bounds/faults.cuh>
+
 #if CCCL_MAJOR_VERSION != 3
 #error "Bounds checks rely on the inner workings of CCCL 3. Use that version, or pass check_bounds=False."
 #endif
 
 namespace cuda_mdspan::detail {
 
-enum class fault : unsigned { bad_index = 1, mismatched_extents = 2 };
-
-// Each target defines this. It ends the calling thread.
+// Each target defines these two. A report ends the calling thread.
 __device__ inline void report_fault(fault kind, unsigned rank, const long long* found,
                                     const long long* extents);
+__device__ inline call_log& current_call_log();
 
 template <class Extents>
 __host__ __device__ void report(fault kind, const long long* found, const Extents& extents) {
@@ -53,19 +54,6 @@ __host__ __device__ constexpr void check_slice(const Extents& extents, unsigned 
     long long found[Extents::rank()]{};
     found[axis] = first < 0 || end <= first ? first : end - 1;
     report(fault::bad_index, found, extents);
-  }
-}
-
-template <class Wanted, class Found>
-__host__ __device__ void check_same_extents(const Wanted& wanted, const Found& other) {
-  long long found[Wanted::rank() + 1]{};
-  bool same = true;
-  for (unsigned r = 0; r != Wanted::rank(); ++r) {
-    found[r] = static_cast<long long>(other.extent(r));
-    same = same && found[r] == static_cast<long long>(wanted.extent(r));
-  }
-  if (!same) {
-    report(fault::mismatched_extents, found, wanted);
   }
 }
 

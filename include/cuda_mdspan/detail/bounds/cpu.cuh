@@ -7,6 +7,9 @@
 [[gnu::always_inline]] inline void cuda_mdspan::detail::report_fault(fault kind, unsigned rank,
                                                                      const long long* found,
                                                                      const long long* extents) {
-  cpu::cuda_mdspan_fail(kind == fault::bad_index ? cpu::failure::bad_index : cpu::failure::mismatched_extents,
-                        rank, found, extents);
+  cpu::cuda_mdspan_fail(static_cast<cpu::failure>(kind), rank, found, extents);
+}
+
+inline cuda_mdspan::detail::call_log& cuda_mdspan::detail::current_call_log() {
+  return *cpu::cuda_mdspan_call_log();
 }

@@ -10,12 +10,17 @@ struct gpu_failure {
   static constexpr unsigned max_rank = 32;
   unsigned kind, rank, block[3], thread[3];
   long long found[max_rank], extents[max_rank];
+  call_log calls;
 };
 
 } // namespace cuda_mdspan::detail
 
 extern "C" {
 __device__ cuda_mdspan::detail::gpu_failure cuda_mdspan_failure;
+}
+
+__device__ inline cuda_mdspan::detail::call_log& cuda_mdspan::detail::current_call_log() {
+  return cuda_mdspan_failure.calls;
 }
 
 // A trap or a failed assertion would take the whole context with it, so the thread just leaves.

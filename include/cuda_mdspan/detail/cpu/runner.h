@@ -23,6 +23,7 @@ struct report {
   const char* text;
   long long found[max_rank], extents[max_rank];
   std::uintptr_t calls[max_depth];
+  call_log log;
 };
 
 // What one launch at a time needs. It is kept for the next, since fresh stacks are costly.
@@ -129,6 +130,10 @@ bool cuda_mdspan_run(workspace* space, launch* work, report* outcome) {
   } while (outcome->kind == failure::none && work->next_block != blocks && milliseconds() < deadline);
   scheduler::running = nullptr;
   std::fflush(stdout);
+  if (const call_log& log = outcome->log; outcome->kind == failure::none && work->next_block == blocks &&
+                                          (log.balance || log.by_idle_blocks & ~log.by_first_thread)) {
+    outcome->kind = failure(fault::divergent_call);
+  }
   return outcome->kind == failure::none && work->next_block != blocks;
 }
 
@@ -141,6 +146,8 @@ unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, uns
   return scheduler::running->meet(operation, mask, operation == warp_operation::active ? hash_calls() : value,
                                   argument);
 }
+
+call_log* cuda_mdspan_call_log() noexcept { return &current_report().log; }
 
 void cuda_mdspan_fail(failure kind, unsigned rank, const long long* found,
                       const long long* extents) noexcept {

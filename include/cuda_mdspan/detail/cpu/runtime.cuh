@@ -1,14 +1,15 @@
 // What a compiled kernel needs from the runner, which is one library that all modules share.
 #pragma once
 
+#include <cuda_mdspan/detail/bounds/faults.cuh>
+
 namespace cuda_mdspan::detail::cpu {
 
 // cuda_mdspan/_targets/cpu/faults.py repeats these, and words them.
 enum class failure : unsigned {
   none,
-  bad_index,
-  mismatched_extents,
-  bad_subscript,
+  // Every `fault` is a failure of the same number.
+  bad_subscript = static_cast<unsigned>(fault::divergent_call) + 1,
   assertion,
   trap,
   division,
@@ -45,6 +46,7 @@ tally cuda_mdspan_barrier(int site, int line, int vote) noexcept;
 // Waits for every lane in `mask` that has not exited.
 unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, unsigned long long value,
                                     unsigned argument) noexcept;
+call_log* cuda_mdspan_call_log() noexcept;
 // Ends the launch.
 [[noreturn]] void cuda_mdspan_fail(failure kind, unsigned rank = 0, const long long* found = nullptr,
                                    const long long* extents = nullptr) noexcept;
