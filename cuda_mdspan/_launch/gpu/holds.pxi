@@ -58,7 +58,8 @@ cdef int delete_when_done(Export export, Stream stream) except -1:
     with nogil:
         status = cu.cuLaunchHostFunc(stream, delete_legacy if is_legacy else delete_versioned, tensor)
     if status == CUDA_SUCCESS:
-        export.legacy, export.versioned = NULL, NULL
+        export.legacy = NULL
+        export.versioned = NULL
     return 0
 
 

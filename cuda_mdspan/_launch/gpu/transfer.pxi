@@ -69,7 +69,8 @@ cdef DoubleBuffer take_buffers(Stream stream, bint is_helper):
         if status == CUDA_SUCCESS:
             buffers.is_pinned = True
             return buffers
-        buffer_count, buffers.memory = buffer_count - 1, NULL
+        buffer_count -= 1
+        buffers.memory = NULL
     if is_helper:
         return None
     buffers.memory = <char*>calloc(2, BUFFER_BYTES)

@@ -21,7 +21,7 @@ cdef class Input:
 
 cdef class GraphBase:
     cdef PyThread_type_lock mutex
-    cdef long holder  # The thread that has the mutex, or 0.
+    cdef unsigned long holder  # The thread that has the mutex, or 0.
     cdef bint must_close
     cdef list launches  # None once closed
     cdef list slots
