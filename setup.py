@@ -9,6 +9,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 BUILD = Path("build/cython")
+SHARED_ENUMS = ("Form", "Kind", "Layout", "Sort")
 
 
 def shared_names() -> Iterator[str]:
@@ -16,7 +17,7 @@ def shared_names() -> Iterator[str]:
     yield "cdef enum:"
     for path in sorted(Path("cuda_mdspan/_model").glob("*.py")):
         for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.ClassDef) and "enum.IntEnum" in map(ast.unparse, node.bases):
+            if isinstance(node, ast.ClassDef) and node.name in SHARED_ENUMS:
                 members = (ast.unparse(each) for each in node.body if isinstance(each, ast.Assign))
                 yield from (f"    {node.name.upper()}_{member}" for member in members)
             elif ast.unparse(node).startswith("MAX_RANK ="):
