@@ -2,9 +2,10 @@
 
 from cuda_mdspan import _legacy  # noqa: F401
 from cuda_mdspan._compile.headers import get_include
+from cuda_mdspan._frameworks.results import output
 from cuda_mdspan._graph import Graph
 from cuda_mdspan._kernel import Kernel, launch
-from cuda_mdspan._launch.native import gpu_available
+from cuda_mdspan._launch.native import Launcher, gpu_available
 from cuda_mdspan._model.errors import (
     ArgumentError,
     BoundsError,
@@ -26,6 +27,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "LaunchError",
+    "Launcher",
     "Module",
     "Parameter",
     "Signature",
@@ -33,4 +35,5 @@ __all__ = [
     "get_include",
     "gpu_available",
     "launch",
+    "output",
 ]

@@ -57,9 +57,9 @@ class Kernel(KernelBase):
         """The parameters, as the compiler described them. ``str()`` gives the C++ parameter list."""
         return self._compiled().plan.signature
 
-    def specialize(self, *args: object) -> "Kernel":
+    def specialize(self, /, *args: object, **keywords: object) -> "Kernel":
         """The instantiation that `args` would run, which for a plain kernel is the kernel itself."""
-        function, _ = self._prepare(args)
+        function, _ = self._prepare(args, keywords)
         return self if function is self._function or not self._fetch else self._fetch(function.name)
 
     @property

@@ -15,28 +15,25 @@ from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 class Packer:
     """Packs one value. `arrays` must then live as long as the variable holds their addresses."""
 
-    def __init__(self, function_type: type[Function]) -> None:
-        self._function_type = function_type
+    def __init__(self, function_type: type[Function], item: Parameter) -> None:
+        self._item, self._function = item, function_type("", Signature([item]))
         self.arrays: list[Fixed] = []
         self.holds_address = False
 
-    def pack(self, subject: str, item: Parameter, shape: tuple[int, ...], value: object) -> bytes:
-        holds_address = item.form is not Form.VALUE
+    def pack(self, subject: str, shape: tuple[int, ...], value: object) -> bytes:
         if not shape:
-            data, arrays = self._function_type(subject, Signature([item])).pack_variable(value, True)
+            data, arrays, has_address = self._function.pack_variable(subject, value, True)
             self.arrays += arrays
-            self.holds_address |= holds_address and any(data)
+            self.holds_address |= has_address
             return data
         if isinstance(value, list | tuple) and len(value) == shape[0]:
-            return b"".join(
-                self.pack(f"{subject}[{at}]", item, shape[1:], row) for at, row in enumerate(value)
-            )
-        if isinstance(value, list | tuple) or holds_address:
+            return b"".join(self.pack(f"{subject}[{at}]", shape[1:], row) for at, row in enumerate(value))
+        if isinstance(value, list | tuple) or self._item.form in (Form.MDSPAN, Form.POINTER):
             raise ArgumentError(
                 f"{subject} has extent {shape[0]}, so it needs a sequence of that many items."
             )
-        function = self._function_type(subject, Signature([_as_input(item, shape)]))
-        _, [array] = function.pack_variable(value, False)
+        function = type(self._function)(subject, Signature([_as_input(self._item, shape)]))
+        _, [array], _ = function.pack_variable(subject, value, False)
         return as_numpy(array.info).tobytes() if array.is_on_host else _fetch(array.info)
 
 
@@ -45,7 +42,10 @@ def _as_input(item: Parameter, shape: tuple[int, ...]) -> Parameter:
     unstored = (Field(),) * len(shape)
     mapping = Mapping(Layout.SIGNED, shape, "int64_t", 2**63 - 1, True, Field(), unstored, unstored, Field())
     declared = item.type + "".join(f"[{extent}]" for extent in shape)
-    return dataclasses.replace(item, type=declared, size=1, form=Form.MDSPAN, mapping=mapping)
+    record = item if item.form in (Form.STRUCT, Form.ARRAY) else None
+    return dataclasses.replace(
+        item, type=declared, size=1, form=Form.MDSPAN, mapping=mapping, fields=(), record=record
+    )
 
 
 def _fetch(array: ArrayInfo) -> bytes:

@@ -65,8 +65,8 @@ class Variables:
             raise ArgumentError(
                 f"{subject} is const, and the compiler may have built its value into the code."
             )
-        packer = Packer(self._target.function_type)
-        self.store(name, packer.pack(subject, variable.item, variable.shape, value))
+        packer = Packer(self._target.function_type, variable.item)
+        self.store(name, packer.pack(subject, variable.shape, value))
         self.arrays.pop(name, None)
         if packer.holds_address:
             self.arrays[name] = packer.arrays

@@ -2,11 +2,13 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
+from cuda_mdspan._model.elements import Element
 from cuda_mdspan._model.refusals import ArrayInfo
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._model.traits import Traits
 
-_Dims: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Size: TypeAlias = SupportsIndex | str
+_Dims: TypeAlias = _Size | Sequence[_Size]
 
 class Plan:
     @property
@@ -28,18 +30,33 @@ class Function:
     @property
     def plan(self) -> Plan: ...
     def core_kernel(self) -> Any: ...  # Each target's subclass has it.
-    def pack_variable(self, value: object, stores_address: bool) -> tuple[bytes, list[Fixed]]: ...
+    def pack_variable(
+        self, subject: str, value: object, stores_address: bool
+    ) -> tuple[bytes, list[Fixed], bool]: ...
 
 class GpuFunction(Function):
     def __init__(self, name: str, signature: Signature, bounds: object = None) -> None: ...
 
 class Instances:
     def __init__(
-        self, instantiate: Callable[[tuple[Traits, ...]], Function], needs_shape: Sequence[bool]
+        self,
+        instantiate: Callable[[tuple[Traits, ...]], Function],
+        needs_shape: Sequence[bool],
+        find_names: Callable[[], tuple[str | None, ...]],
+    ) -> None: ...
+
+class Output:
+    def __init__(
+        self,
+        library_of: Callable[[Any, bool], object],
+        shape: tuple[int, ...] | None,
+        dtype: object,
+        element: Element | None,
+        fill: object,
     ) -> None: ...
 
 class Launcher:
-    def __call__(self, *args: object) -> None: ...
+    def __call__(self, /, *args: object, **keywords: object) -> Any: ...
 
 class KernelBase:
     def __init__(self, name: str, code: Function | Instances) -> None: ...
@@ -49,31 +66,39 @@ class KernelBase:
     def _function(self) -> Function | None: ...
     def __getitem__(
         self,
-        key: tuple[_Dims, _Dims] | tuple[_Dims, _Dims, object] | tuple[_Dims, _Dims, object, SupportsIndex],
+        key: tuple[_Dims, _Dims] | tuple[_Dims, _Dims, object] | tuple[_Dims, _Dims, object, _Size],
     ) -> Launcher: ...
     def forall(
         self,
-        n: SupportsIndex,
+        n: _Dims,
         *,
         block: _Dims | None = None,
         stream: object = None,
-        shmem_size: SupportsIndex = 0,
+        shmem_size: _Size = 0,
     ) -> Launcher: ...
     def grid_stride(
         self,
-        n: SupportsIndex,
+        n: _Size | None = None,
         *,
         block: _Dims | None = None,
         stream: object = None,
-        shmem_size: SupportsIndex = 0,
+        shmem_size: _Size = 0,
     ) -> Launcher: ...
-    def pack(self, *args: object) -> tuple[bytes, ...]: ...
-    def _prepare(self, args: tuple[object, ...]) -> tuple[Function, tuple[bytes, ...]]: ...
+    def pack(self, /, *args: object, **keywords: object) -> tuple[bytes, ...]: ...
+    def _prepare(
+        self, args: tuple[object, ...], keywords: dict[str, object]
+    ) -> tuple[Function, tuple[bytes, ...]]: ...
 
 class _Launch(Protocol):
     def __call__(
-        self, stream: object, config: object, kernel: object, *args: object, order_streams: bool = True
-    ) -> None: ...
+        self,
+        stream: object,
+        config: object,
+        kernel: object,
+        *args: object,
+        order_streams: bool = True,
+        **keywords: object,
+    ) -> Any: ...
 
 def make_launch(adopter: ModuleType) -> _Launch: ...
 

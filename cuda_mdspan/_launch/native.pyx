@@ -15,7 +15,7 @@ from cpython.pythread cimport (
     PyThread_get_thread_ident, PyThread_release_lock, PyThread_type_lock)
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cython.operator cimport dereference
 from libc.math cimport copysign, fabs, frexp, isfinite, isinf, isnan, ldexp, nearbyint, signbit
 from libc.stdint cimport (
@@ -30,6 +30,7 @@ from libcpp.vector cimport vector
 from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 
 import _thread
+import copy
 import ctypes
 import numbers
 import operator
@@ -53,7 +54,9 @@ from cuda_mdspan._launch.gpu import green, staging as _staging
 from cuda_mdspan._launch.private import torch_layout
 from cuda_mdspan._launch.private.core_values import core_bytes
 from cuda_mdspan._launch.read import libraries
-from cuda_mdspan._model import elements as _elements, limits as _limits, refusals as _refusals, traits as _traits
+from cuda_mdspan._model import (
+    elements as _elements, fields as _fields, limits as _limits, records as _records, refusals as _refusals,
+    traits as _traits)
 from cuda_mdspan._model.errors import ArgumentError, LaunchError
 from cuda_mdspan._model.refusals import ArrayInfo, Refusal, brief, type_name
 from cuda_mdspan._model.settings import switch
@@ -72,13 +75,19 @@ include "read/producers.pxi"
 include "pack/plan.pxi"
 include "pack/array.pxi"
 include "pack/value.pxi"
+include "pack/records.pxi"
+include "pack/extents.pxi"
 
 include "run/geometry.pxi"
+include "run/sizing.pxi"
 include "run/call.pxi"
+include "run/keywords.pxi"
 include "run/bind.pxi"
+include "run/results.pxi"
 include "run/instances.pxi"
 include "run/function.pxi"
 include "run/launch.pxi"
+include "run/fixed.pxi"
 include "run/recording.pxi"
 include "run/graph.pxi"
 

@@ -1,5 +1,6 @@
 """The limits of a launch configuration, and the wording when one is exceeded."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ class Shape(NamedTuple):
 
 
 def bad_dims(what: str, value: object) -> LaunchError:
+    if what == "count":
+        return bad_count("The number of elements", value)
     least = "not negative" if what == "grid" else "positive"
     items = value if isinstance(value, (tuple, list)) else [value]
     divided = any(isinstance(item, (float, np.floating)) for item in items)
@@ -62,9 +65,10 @@ def too_many_threads(name: str, threads: int, limit: int) -> LaunchError:
     )
 
 
-def too_many_blocks(name: str, count: int, block: int) -> LaunchError:
+def too_many_blocks(name: str, axis: int, count: int, block: int) -> LaunchError:
     return LaunchError(
-        f"{name}(): {count} threads in blocks of {block} exceed the limit of {MAX_GRID[0]} blocks. "
+        f"{name}(): {count} threads in blocks of {block} exceed the limit of {MAX_GRID[axis]} blocks "
+        f"along {'xyz'[axis]}. "
         "Loop in the kernel, and launch it with grid_stride."
     )
 
@@ -81,4 +85,24 @@ def flat_grid(name: str, grid: Dims) -> str:
     return (
         f"{name}(): the grid {grid} has no blocks, so nothing runs. CuPy reads a 0 along y or z as 1: "
         "write 1 there, or leave it out."
+    )
+
+
+def parse_product(text: str) -> tuple[int, tuple[str, ...]]:
+    """`"2*m*n"` as `(2, ("m", "n"))`."""
+    terms = [term.strip() for term in text.split("*")]
+    names = tuple(term for term in terms if term.isidentifier())
+    numbers = [int(term) for term in terms if term.isascii() and term.isdigit() and len(term) < 20]
+    if not names or len(names) + len(numbers) != len(terms):
+        raise LaunchError(
+            f"An entry of a launch configuration must be an integer, an extent's name or a product such as "
+            f"'m*n', not {brief(text)}."
+        )
+    return math.prod(numbers), names
+
+
+def unknown_extent(kernel: str, name: str, known: list[str]) -> LaunchError:
+    return LaunchError(
+        f"{kernel}(): the launch configuration names the extent {name}, and this call's extents are: "
+        f"{', '.join(known) or 'none'}.\nName extents with cuda_mdspan::shaped, or with get_kernel(shapes=...)."
     )

@@ -69,6 +69,13 @@ _UNREADABLE = {
         "Pass a device array.",
     ),
     "not storable": ("is a host array, and device code cannot keep its address", "Pass a device array."),
+    "no result": ("needs {0}", "{1}"),
+    "not a result": ("stands only for an array that a launch may write", "Pass a value."),
+    "fill": ("has a fill that {0}", "{1}"),
+    "fill outside capture": (
+        "was filled on its library's stream, which is no part of this capture, so no replay would fill it",
+        "Make the capturing stream the library's current one, or record the launch in a cuda_mdspan.Graph.",
+    ),
     "foreign input": ("belongs to a Graph that this launch is not recorded in", "Pass its value instead."),
     "new shape": ("cannot replace {0}", "An array input keeps its shape; record another graph for this one."),
 }
@@ -113,6 +120,12 @@ _UNSUITED = {
         "Pass a copy, or declare a type or accessor with a weaker alignment.",
     ),
     "not managed": ("managed memory", "is not in it", "Declare a plain mdspan, or allocate managed memory."),
+    "mismatch": ("{0} = {1}, as in {2}", "has {0} = {3}", "Within a call, a name has one value."),
+    "rule rank": ("the shape {rule}", "has rank {1}", "Reshape it."),
+    "rule extent": ("the shape {rule}", "has {1} in the place of {0}", "Pass another shape."),
+    "no shape": ("the shape {rule}", "is a bare address, which has none", "Pass the array itself."),
+    "fields": ("the layout of {element_type}", "{0}", "{mirror}"),
+    "field names": ("{takes}", "{0}", "Give each field once, by its C++ name."),
     "not a value": ("{takes}", "is not one", "{as_value}"),
     "range": ("a value from {0} to {1}", "is outside that range", _TO_HOLD),
     "overflow": ("a value within the range of {lane}", "would overflow it", _TO_HOLD),
@@ -184,13 +197,27 @@ def _no_memory(value: Any) -> tuple[str, str] | None:
     return None
 
 
+def unknown_keyword(kernel: str, keyword: str, names: tuple[str | None, ...]) -> ArgumentError:
+    known = f"Its parameters are: {', '.join(name or '(no name)' for name in names) or 'not known'}."
+    is_ours = keyword in ("stream", "shmem_size", "shared_mem", "grid", "block")
+    hint = " A stream and shared memory go in the brackets, or to forall or grid_stride." * is_ours
+    return ArgumentError(f"{kernel}() got an unexpected keyword argument {keyword!r}.\n{known}{hint}")
+
+
+def missing_argument(kernel: str, signature: Signature, position: int) -> ArgumentError:
+    name = signature.with_names()[position].name
+    return ArgumentError(f"{kernel}() is missing required argument {position + 1}: {name or 'unnamed'!r}.")
+
+
 def wrong_count(name: str, signature: Signature, args: tuple[object, ...]) -> ArgumentError:
     """The error for too few or too many arguments."""
     bundled = len(args) == 1 and isinstance(args[0], (tuple, list))
     hint = "\nPass the arguments one by one: *args." if bundled else ""
     takes = f"{len(signature)} argument{'s' * (len(signature) != 1)}"
     given = f"{len(args)} {'was' if len(args) == 1 else 'were'} given"
-    return ArgumentError(f"{name}({signature}) takes {takes}, but {given}.{hint}")
+    missing = [repr(each.name) for each in signature.with_names()[len(args) :] if each.name]
+    lacks = f" It is missing {', '.join(missing)}." if missing and not bundled else ""
+    return ArgumentError(f"{name}({signature}) takes {takes}, but {given}.{lacks}{hint}")
 
 
 def type_name(value: object) -> str:
@@ -215,8 +242,8 @@ def _describe(value: object, array: ArrayInfo | None) -> str:
         return (
             f"{type_name(value)} ({_held(value, array)}, shape {array.shape}, strides {array.strides} bytes)"
         )
-    if value is None:
-        return "None"
+    if value is None or type_name(value) == "cuda_mdspan.Output":
+        return repr(value)
     if isinstance(value, (int, float, complex, str, tuple, list)) or _shape(value) == ():
         return f"{type_name(value)} ({brief(value)})"
     return type_name(value)
@@ -251,7 +278,7 @@ class _Words:
         left = self.mapping is not None and self.mapping.layout is Layout.LEFT
         self.contiguous = "an F-contiguous" if left else "a C-contiguous"
         # An array variable is checked as an mdspan that stores no address.
-        self.is_variable = self.mapping is not None and not self.mapping.handle.size
+        self.is_variable = parameter.form is Form.MDSPAN and not self.mapping.handle.size
         self.copy = "an F-contiguous array" if left else "a contiguous array"
 
     def used_by(self, template: str) -> dict[str, object]:
@@ -326,6 +353,12 @@ class _Words:
             return "an array, a Buffer, an integer address or None"
         if form is Form.UNKNOWN:
             return "a value of that size" + (" or a contiguous array" if self.size == 8 else "")
+        if form is Form.STRUCT:
+            return f"the fields {', '.join(str(field.name) for field in self.parameter.fields)}"
+        if form in (Form.ARRAY, Form.EXTENTS):
+            return f"a sequence of {self.mapping.rank if self.mapping else self.parameter.count} items"
+        if form is Form.OPTIONAL:
+            return f"None, or what {self.parameter.fields[0]} takes"
         if self.lanes:
             return f"a sequence of {self.lanes} {'integers' if self.lane.kind <= Kind.UINT else 'numbers'}"
         if kind is Kind.RECORD:
@@ -355,7 +388,21 @@ class _Words:
         return "Pass a CuPy, torch, JAX or NumPy array, or any object with an array interface or DLPack."
 
     @property
+    def rule(self) -> str:
+        words = {None: "_", ...: "..."}
+        return repr(" ".join(words.get(axis, str(axis)) for axis in self.parameter.axes or ()))
+
+    @property
+    def mirror(self) -> str:
+        by_name = "pass a dict of its fields, or " if self.array is None else ""
+        return f"To match the C++ layout, {by_name}give the dtype the same offsets. Raw bytes pass unchecked."
+
+    @property
     def as_value(self) -> str:
+        if self.parameter.form is Form.STRUCT:
+            return f"Pass a dict, a dataclass or a tuple, or a record of {self.size} bytes that mirrors it."
+        if self.parameter.form > Form.STRUCT:
+            return "Pass a tuple or a list."
         if self.lanes:
             return f"Pass a tuple with one {self.lane} value for each field of {self.element_type}."
         if self.element.kind is Kind.RECORD:

@@ -77,15 +77,18 @@ cdef int plan_order(Call call, int device) except -1:
     cdef int index
     call.stream, call.capture = launch_stream(call, device), -1
     call.other_streams.clear()
-    if not call.ordered:
-        return 0
-    for index in range(call.count):
+    for index in range(call.count if call.ordered or call.has_pending else 0):
         stream = call.arguments[index].array.stream
         if call.arguments[index].outcome != READ or stream == call.stream or stream == NO_STREAM:
+            continue
+        # A result's memory comes from its library's stream, which the caller cannot have ordered.
+        if not call.ordered and call.arguments[index].origin == GIVEN_ARRAY:
             continue
         if find(call.other_streams.begin(), call.other_streams.end(), stream) == call.other_streams.end():
             if can_order(call, call.arguments[index].position, stream):
                 call.other_streams.push_back(stream)
+            elif call.arguments[index].origin == FILLED_RESULT:
+                call.refuse(index, Refusal("fill outside capture"))
     if call.event and call.event_device != device:
         cu.cuEventDestroy(call.event)
         call.event = 0

@@ -11,6 +11,7 @@ cdef struct Placement:
 cdef class Executable:
     """The launches as a CUDA graph, for the streams of one placement."""
 
+    cdef Placement placement
     cdef Handle graph, handle
     cdef vector[Handle] nodes  # 0 for a launch of no blocks
     cdef vector[CUDA_KERNEL_NODE_PARAMS] node_parameters
@@ -45,6 +46,11 @@ cdef class Executable:
                 for launch in launches:
                     call, function = (<Launch>launch).call, (<Launch>launch).function
                     self.nodes.push_back(0)
+                    for output in (<Launch>launch).outputs or ():
+                        if result_bytes(output):
+                            check(cu.cuMemcpyAsync((<Output>output).result.array.address,
+                                                   (<Output>output).start.array.address, result_bytes(output), stream),
+                                  f"{call.name}(): recording a result's fill")
                     if not is_empty(&call.geometry):
                         check(launch_kernel((<GpuFunction>function).loaded[device].kernel, &call.geometry, stream,
                                             call.pointers.data())
@@ -126,8 +132,12 @@ cdef class GpuReplay(Replay):
     cdef Executable executable_for(self, Stream stream):
         cdef Placement placement
         cdef Executable executable
+        memset(&placement, 0, sizeof(Placement))
         check(cu.cuStreamGetCtx(stream, &placement.context, &placement.green)
               or cu.cuStreamGetPriority(stream, &placement.priority), "Reading a stream")
+        if self.latest is not None and not placement.green and not memcmp(
+                &placement, &self.latest.placement, sizeof(Placement)):
+            return self.latest
         key = placement.context, placement.green and green.identity(placement.green), placement.priority
         if (executable := self.by_placement.get(key)) is None:
             executable = Executable.__new__(Executable)
@@ -137,6 +147,7 @@ cdef class GpuReplay(Replay):
                 executable.instantiate(self.launches)
             finally:
                 leave_device(True)
+            memcpy(&executable.placement, &placement, sizeof(Placement))
             self.by_placement[key] = executable
             self.executables.append(executable)
         return executable

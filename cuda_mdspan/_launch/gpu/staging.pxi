@@ -140,14 +140,17 @@ cdef class Staging:
         cdef Call call = self.call
         cdef Piece piece
         cdef Array moved
+        cdef const Argument* argument = NULL
         if self.pieces:
             self.allocate()
             self.wait_for_writers()
         for piece in self.pieces:
             for member in piece.members:
                 moved = piece.on_device(&call.arguments[member].array, self.memory)
-                pack_array(call.arguments[member].leaf, &moved, call.data.data() + call.arguments[member].offset)
-            transfer(&piece.region, self.memory + piece.offset, True, call.stream)
+                argument = &call.arguments[member]
+                pack_array(argument.leaf, &moved, argument.rank, call.data.data() + argument.offset)
+            if argument.origin != RESULT:  # That has no contents yet.
+                transfer(&piece.region, self.memory + piece.offset, True, call.stream)
         return 0
 
     cdef int download(self) except -1:

@@ -18,31 +18,54 @@ cdef inline int64_t in_elements(int64_t distance, uint32_t size) noexcept:
     return distance >> trailing_zeros(size) if size & (size - 1) == 0 else distance // <int64_t>size
 
 
-cdef int match_element(const Leaf* leaf, const Array* array) except -1:
+cdef inline int match_element(const Leaf* leaf, const Array* array) except -1:
     """Returns the array's rank as the kernel sees it: a vector type may take the place of the last axis."""
+    if leaf.element.size == array.element.size and leaf.element.kind == array.element.kind < KIND_RECORD:
+        return array.rank
+    return match_other_element(leaf, array)
+
+
+cdef int match_other_element(const Leaf* leaf, const Array* array) except -1:
     cdef Element declared = leaf.element, found = array.element
-    cdef int last = array.rank - 1
-    if declared.size == found.size and same_kind(declared.kind, found.kind):
-        if not declared.lanes or (found.lanes == declared.lanes
-                                  and same_kind(declared.lane_kind, found.lane_kind)):
+    cdef bint is_vector = declared.lanes and not leaf.has_record
+    if declared.size == found.size:
+        if declared.kind == KIND_RECORD and not is_vector and found.kind in (KIND_RECORD, KIND_OPAQUE):
+            if match_record(<Leaf*>leaf, array):
+                return array.rank
+        elif same_kind(declared.kind, found.kind):
+            if not declared.lanes or (found.lanes == declared.lanes and same_kind(declared.lane_kind, found.lane_kind)):
+                return array.rank
+        # Few libraries have a dtype for these, so a record of one byte serves too.
+        if declared.kind in (KIND_FP8_E8M0, KIND_FP4X2_E2M1) and found.kind == KIND_RECORD:
+            return array.rank
+        if declared.lanes == 2 and declared.lane_kind == KIND_FLOAT and found.kind == KIND_COMPLEX:
             return array.rank
     if leaf.form != FORM_MDSPAN and (declared.kind == KIND_OPAQUE or found.kind == KIND_BYTE):
         return array.rank
-    if declared.lanes == 2 and declared.lane_kind == KIND_FLOAT and found.kind == KIND_COMPLEX:
-        if declared.size == found.size:
-            return array.rank
     if (declared.kind == KIND_RECORD and declared.size == declared.lanes * found.size
             and same_kind(declared.lane_kind, found.kind)):
-        if last < 0 or array.shape[last] != declared.lanes:
-            raise Refusal("lanes")
-        if array.strides[last] != found.size and declared.lanes > 1 and count_elements(array, last) != 0:
-            raise Refusal("lanes")
-        return last
+        return fold_lanes(leaf, array)
     raise Refusal("element")
 
 
-cdef int pack_extents(const Leaf* leaf, const Array* array, int rank, char* out) except -1:
-    cdef int axis
+cdef int fold_lanes(const Leaf* leaf, const Array* array) except -1:
+    """The rank that is left when the last axis has gone into the element. A struct may take several, or none."""
+    cdef int rank = array.rank, fewest = 0 if leaf.has_record else 1
+    cdef int64_t lanes = 1
+    cdef bint has_gaps = False
+    if leaf.has_record and leaf.form == FORM_MDSPAN and leaf.element.lanes == 1:
+        fewest = rank > leaf.rank and array.shape[rank - 1] == 1
+    while rank > 0 and (array.rank - rank < fewest or (leaf.has_record and 0 < lanes < leaf.element.lanes)):
+        rank -= 1
+        has_gaps |= array.shape[rank] > 1 and array.strides[rank] != lanes * array.element.size
+        lanes *= min(array.shape[rank], <int64_t>INT32_MAX)
+    if lanes != leaf.element.lanes or array.rank - rank < fewest or (has_gaps and count_elements(array, rank) != 0):
+        raise Refusal("lanes")
+    return rank
+
+
+cdef inline int pack_extents(const Leaf* leaf, const Array* array, int rank, OnlyBytes out) except -1:
+    cdef Py_ssize_t axis
     cdef int64_t declared, extent
     if rank != leaf.rank:
         raise Refusal("rank", leaf.rank + array.rank - rank, array.rank)
@@ -56,13 +79,13 @@ cdef int pack_extents(const Leaf* leaf, const Array* array, int rank, char* out)
     return 0
 
 
-cdef int pack_strides(const Leaf* leaf, const Array* array, int rank, bint empty, char* out) except -1:
+cdef inline int pack_strides(const Leaf* leaf, const Array* array, int rank, bint empty, OnlyBytes out) except -1:
     """The rules of the strided layouts. Returns as `pack_array` does."""
     cdef uint32_t size = leaf.element.size
     cdef int64_t stride, step, reach, distance = 0
     cdef bint overflow = False, nested = True
     cdef Overlap overlap
-    cdef int axis
+    cdef Py_ssize_t axis
     for axis in range(rank - 1, -1, -1):
         stride = array.strides[axis]
         step = in_elements(stride, size)
@@ -92,9 +115,9 @@ cdef int pack_strides(const Leaf* leaf, const Array* array, int rank, bint empty
     return leaf.layout == LAYOUT_STRIDE and not leaf.writable and not nested and find_overlap(array) == OVERLAPS
 
 
-cdef int pack_array(const Leaf* leaf, const Array* array, char* out) except -1:
+cdef int pack_array(const Leaf* leaf, const Array* array, int rank, OnlyBytes out) except -1:
     """Returns whether the array overlaps itself where its layout, a const layout_stride, says that it does not."""
-    cdef int axis, overlaps = False, rank = match_element(leaf, array)
+    cdef int axis, overlaps = False
     cdef int64_t count = count_elements(array, rank), below, expected
     cdef uintptr_t address = array.address
 

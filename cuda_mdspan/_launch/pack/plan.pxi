@@ -2,6 +2,7 @@
 
 cdef enum:
     DYNAMIC = -1
+    FREE = -1  # In a rule, where 0 and above is a fixed extent, and what is below comes from `named`.
 
 cdef struct Field:
     uint16_t offset
@@ -12,11 +13,12 @@ cdef struct Axis:
     Field extent
     Field stride
 
-# One array or one number that a kernel takes: a `signature.Parameter`, with its mapping inline.
+# One array or one number that a kernel takes: a `signature.Parameter`, with its mapping inline. A struct is a
+# leaf too, for when it is given as one record.
 cdef struct Leaf:
     int form
     uint32_t size
-    uint32_t offset  # among the bytes of a call
+    uint32_t offset  # among the bytes of a call, or for a field among those of its struct
     uint32_t alignment
     Element element
     bint takes_array
@@ -28,7 +30,24 @@ cdef struct Leaf:
     int64_t index_max
     Field handle
     Field origin
+    int first_field, field_count  # among the plan's leaves
+    Py_ssize_t count  # of an array's items
+    int rule_length  # -1 if its shape has no rule
+    bint has_ellipsis, counts_elements
+    int extent_symbol  # The extent that this number must equal, or -1.
+    bint has_record
+    # The plan keeps these alive. The last two have passed their checks, which need not be made again.
+    PyObject* source
+    PyObject* field_names
+    PyObject* known_record
+    PyObject* known_class
     Axis axes[MAX_RANK]
+    int64_t rule[MAX_RANK + 1]
+
+
+cdef inline int64_t named(int64_t symbol) noexcept:
+    """A symbol as an entry of a rule, and the other way round."""
+    return FREE - 1 - symbol
 
 
 cdef inline void store(char* out, Field field, int64_t value) noexcept nogil:
@@ -52,6 +71,16 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
     leaf.takes_array = leaf.form in (FORM_MDSPAN, FORM_POINTER) or (leaf.form == FORM_UNKNOWN and leaf.size == 8)
     # A pointer is packed as a layout_right mdspan that stores nothing but its handle.
     leaf.index_max, leaf.handle = INT64_MAX, Field(0, 8)
+    leaf.source, leaf.has_record, leaf.count = <PyObject*>source, source.record is not None, source.count
+    leaf.extent_symbol = -1 if source.extent_name is None else symbol_of(source.extent_name)
+    leaf.rule_length = -1 if source.axes is None else len(source.axes)
+    for index, entry in enumerate(source.axes or ()):
+        leaf.has_ellipsis |= entry is ...
+        if isinstance(entry, int) or entry is None:
+            leaf.rule[index] = FREE if entry is None else entry
+        else:
+            leaf.rule[index] = named(ELLIPSIS if entry is ... else symbol_of(entry))
+    leaf.counts_elements = leaf.form != FORM_MDSPAN and leaf.rule_length == 1 and not leaf.has_ellipsis
     mapping = source.mapping
     if mapping is not None:
         leaf.layout, leaf.rank = mapping.layout, mapping.rank
@@ -68,17 +97,31 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
 @cython.final
 cdef class Plan:
     cdef readonly object signature
-    cdef vector[Leaf] leaves
+    cdef vector[Leaf] leaves  # The parameters, and then the fields of each struct side by side.
     cdef int count  # of parameters
     cdef uint32_t widest  # The largest element of any array that has axes, in bytes.
     cdef size_t size  # of all parameters' bytes
+    cdef bint has_names, has_named_numbers, has_fields
+    cdef list field_names, allocators
+    cdef set known_classes
 
     def __cinit__(self, signature):
-        self.signature, self.count = signature, len(signature)
-        self.leaves.resize(self.count)
-        for index, source in enumerate(signature):
-            fill_leaf(&self.leaves[index], source)
-            self.leaves[index].offset = self.size
-            self.size += (source.size + 15) // 16 * 16
-            if source.form == FORM_POINTER or self.leaves[index].rank:
-                self.widest = max(self.widest, self.leaves[index].element.size)
+        cdef Leaf* leaf
+        cdef list sources = list(signature)
+        self.signature, self.count, self.field_names, self.known_classes = signature, len(signature), [], set()
+        for index, source in enumerate(sources):
+            self.leaves.resize(index + 1)
+            leaf = &self.leaves[index]
+            fill_leaf(leaf, source)
+            leaf.offset = self.size if index < self.count else source.offset
+            if index < self.count:
+                self.size += (source.size + 15) // 16 * 16
+            if leaf.takes_array and (leaf.form == FORM_POINTER or leaf.rank):
+                self.widest = max(self.widest, leaf.element.size)
+            self.has_named_numbers |= leaf.extent_symbol >= 0
+            self.has_names |= leaf.rule_length >= 0 or leaf.extent_symbol >= 0
+            names = tuple([field.name and sys.intern(field.name) for field in source.fields])
+            self.field_names.append(names)
+            leaf.first_field, leaf.field_count, leaf.field_names = len(sources), len(names), <PyObject*>names
+            sources += source.fields
+        self.has_fields, self.allocators = len(sources) > self.count, [None] * len(sources)

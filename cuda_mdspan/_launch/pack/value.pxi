@@ -142,11 +142,14 @@ cdef int copy_bytes(bytes data, uint32_t size, char* out) except -1:
 
 
 cdef int pack_lanes(Element element, object values, char* out) except -1:
+    if not element.lanes:
+        raise Refusal("not a value")
     cdef Element lane = Element(element.size // element.lanes, 0, element.lane_kind, KIND_OPAQUE)
     items = tuple(values)
     if len(items) != element.lanes:
         raise Refusal("length", len(items))
     for item in items:
+        item = as_given(item)
         pack_number(lane, item, classify(item).category, out)
         out += lane.size
     return 0
@@ -158,7 +161,7 @@ cdef int pack_raw(Element element, object value, Category category, char* out) e
     cdef uint32_t size = element.size
     if category == NUMPY or category == NUMPY_SCALAR:
         read_dtype(value.dtype, &own)
-        if category == NUMPY and own.kind != KIND_RECORD:
+        if category == NUMPY and value.dtype.type is not numpy.void:
             raise Refusal("not a value")
         return copy_bytes(value.tobytes(), size, out)
     if isinstance(value, CTYPES_DATA):
@@ -224,6 +227,8 @@ cdef int pack_address(const Leaf* leaf, object value, Category category, char* o
 cdef int pack_value(const Leaf* leaf, object value, Category category, char* out) except -1:
     if category == PYTHON_FLOAT and leaf.form == FORM_VALUE and leaf.element.kind == KIND_FLOAT:
         return pack_real(KIND_FLOAT, leaf.element.size, value, out)
+    if leaf.form >= FORM_STRUCT:
+        return pack_whole(leaf, value, category, out)
     if leaf.form == FORM_MDSPAN:
         raise Refusal("not an array")
     if leaf.form == FORM_POINTER or (category == NONE and leaf.takes_array):

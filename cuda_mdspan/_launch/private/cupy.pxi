@@ -47,7 +47,7 @@ cdef int read_attributes(object value, Array* array) except -1:
     for axis in range(array.rank):
         array.shape[axis], array.strides[axis] = shape[axis], strides[axis]
     array.address, array.device = data.ptr, data.device_id
-    return read_dtype(value.dtype, &array.element)
+    return set_dtype(array, value.dtype)
 
 
 cdef inline int read_struct(const CupyArray* source, Array* array) except -1:
@@ -56,7 +56,7 @@ cdef inline int read_struct(const CupyArray* source, Array* array) except -1:
     for axis in range(array.rank):
         array.shape[axis], array.strides[axis] = source.shape.begin[axis], source.strides.begin[axis]
     array.address, array.device = source.data.address, source.data.device
-    return read_dtype(<object>source.dtype, &array.element)
+    return set_dtype(array, <object>source.dtype)
 
 
 cdef Trust test_layout(object value, const Array* expected) except *:
@@ -85,9 +85,9 @@ cdef Trust test_layout(object value, const Array* expected) except *:
     return DISTRUSTED
 
 
-cdef int read_cupy(object value, Array* array) except -1:
+cdef inline int read_cupy(object value, Array* array) except -1:
     global cupy_layout
-    array.memory, array.readonly, array.stream = DEVICE, False, NO_STREAM
+    array.memory, array.readonly = DEVICE, False
     # An array that was created without __init__ has None for its data.
     if cupy_layout == TRUSTED and <PyObject*>(<const CupyArray*>value).data != <PyObject*>None:
         return read_struct(<const CupyArray*>value, array)

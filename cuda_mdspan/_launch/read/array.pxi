@@ -32,8 +32,13 @@ cdef struct Array:
     Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
     bint is_freed_in_order  # Whether its producer reuses its memory only for later work on that stream.
     PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
+    PyObject* record  # Its dtype, one of `record_dtypes`, if that is no number. Else NULL.
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]  # in bytes
+
+cdef extern from *:
+    # Nothing else is reached through this, so a store need not make the compiler load everything again.
+    ctypedef char* OnlyBytes "char* __restrict__"
 
 cdef enum Overlap:
     DISTINCT
@@ -43,6 +48,8 @@ cdef enum Overlap:
 # Recently seen dtypes, by identity. Each slot owns a reference, so an address is never seen twice.
 cdef PyObject* known_dtypes[DTYPE_SLOTS]
 cdef Element known_elements[DTYPE_SLOTS]
+# One of each is kept, so that equal ones have one address.
+cdef dict record_dtypes = {}
 
 
 cdef inline int read_dtype(object dtype, Element* element) except -1:
@@ -51,6 +58,27 @@ cdef inline int read_dtype(object dtype, Element* element) except -1:
         return meet_dtype(dtype, slot, element)
     element[0] = known_elements[slot]
     return 0
+
+
+cdef inline int set_dtype(Array* array, object dtype) except -1:
+    read_dtype(dtype, &array.element)
+    array.record = intern_record(dtype) if array.element.kind >= KIND_RECORD else <PyObject*>NULL
+    return 0
+
+
+cdef PyObject* intern_record(object dtype) except NULL:
+    if dtype not in record_dtypes:
+        own = copy.deepcopy(dtype)  # The names of its fields can be changed in place.
+        record_dtypes[own] = own
+    dtype = record_dtypes[dtype]
+    return <PyObject*>dtype
+
+
+cdef inline void copy_array(Array* to, const Array* source) noexcept:
+    """Most of a descriptor is room for axes that it does not have."""
+    memcpy(to, source, <char*>to.shape - <char*>to)
+    for axis in range(source.rank):
+        to.shape[axis], to.strides[axis] = source.shape[axis], source.strides[axis]
 
 
 cdef inline int set_rank(Array* array, Py_ssize_t rank) except -1:
@@ -140,6 +168,10 @@ cdef int refuse_rank(Py_ssize_t rank) except -1:
     raise Refusal("too many axes", rank)
 
 
+cdef int refuse_stride(int axis, int64_t stride) except -1:
+    raise Refusal("malformed", "layout", f"the stride of axis {axis}", stride)
+
+
 cdef int set_c_strides(Array* array) except -1:
     cdef int64_t stride = array.element.size
     cdef int axis
@@ -152,7 +184,7 @@ cdef int set_c_strides(Array* array) except -1:
     return 0
 
 
-cdef int set_element_strides(Array* array, const int64_t* strides) except -1:
+cdef inline int set_element_strides(Array* array, const int64_t* strides) except -1:
     """Takes strides that count elements, or NULL for C order."""
     cdef uint64_t size = array.element.size
     cdef int64_t stride
@@ -164,7 +196,7 @@ cdef int set_element_strides(Array* array, const int64_t* strides) except -1:
         # CuPy divides a negative byte stride as an unsigned number. The product that wrapped undoes that.
         if mul_overflow(stride, size, &array.strides[axis]) and <uint64_t>stride > UINT64_MAX // size:
             if array.shape[axis] > 1 and count_elements(array, array.rank) != 0:
-                raise Refusal("malformed", "layout", f"the stride of axis {axis}", stride)
+                refuse_stride(axis, stride)
     return 0
 
 cdef struct Axes:
@@ -224,11 +256,15 @@ cdef Overlap find_overlap(const Array* array) noexcept nogil:
     return DISTINCT if axes.steps_left > 0 else MAY_OVERLAP
 
 
+cdef tuple shape_tuple(const Array* array):
+    return tuple([array.shape[axis] for axis in range(array.rank)])
+
+
 cdef object describe_array(const Array* array):
     return ArrayInfo(
         array.address,
         from_element(array.element),
-        tuple([array.shape[axis] for axis in range(array.rank)]),
+        shape_tuple(array),
         tuple([array.strides[axis] for axis in range(array.rank)]),
         array.device,
         array.stream,

@@ -10,6 +10,9 @@ cdef enum Category:
     NUMPY_SCALAR
     CTYPES_SCALAR
     SEQUENCE
+    DICT
+    OUTPUT
+    LEFT_OUT
     # The categories from here on are, or may be, arrays.
     CUPY
     TORCH
@@ -37,13 +40,14 @@ cdef enum:
 cdef KnownType known_types[TYPE_SLOTS]
 
 
-cdef inline Producer classify(object value) except *:
+cdef inline const Producer* classify(object value) except NULL:
+    """The answer lies in the table, so it holds only until Python code has run."""
     cdef size_t slot = <size_t>Py_TYPE(value) % TYPE_SLOTS
     while known_types[slot].cls != Py_TYPE(value):
         if known_types[slot].cls == NULL:
             return meet_type(type(value))
         slot = (slot + 1) % TYPE_SLOTS
-    return known_types[slot].producer
+    return &known_types[slot].producer
 
 # The types in the table are kept alive, so that no other can take the address of one.
 cdef list kept_types = []
@@ -57,8 +61,12 @@ cdef object library_class(str module, str name):
 cdef Category categorize(object cls) except *:
     if issubclass(cls, numpy.generic):
         return NUMPY_SCALAR
+    if cls is dict:
+        return DICT
     for base, category in (
         (type(None), NONE),
+        (Output, OUTPUT),
+        (LeftOut, LEFT_OUT),
         (bool, PYTHON_BOOL),
         (int, PYTHON_INT),
         (float, PYTHON_FLOAT),
@@ -83,7 +91,7 @@ cdef Category categorize(object cls) except *:
     return EXCHANGE if find_exchange_api(cls) != NULL else OTHER
 
 
-cdef Producer meet_type(object cls) except *:
+cdef const Producer* meet_type(object cls) except NULL:
     global kept_types
     cdef Producer producer = Producer(categorize(cls), NULL)
     cdef size_t slot = <size_t><PyTypeObject*>cls % TYPE_SLOTS
@@ -97,4 +105,4 @@ cdef Producer meet_type(object cls) except *:
     while known_types[slot].cls != NULL:
         slot = (slot + 1) % TYPE_SLOTS
     known_types[slot] = KnownType(<PyTypeObject*>cls, producer)
-    return producer
+    return &known_types[slot].producer

@@ -68,10 +68,22 @@ cdef object failed_export(object error):
     return Refusal("export", f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")
 
 
-cdef int read_element(const DLTensor* tensor, Element* element) except -1:
+cdef inline int read_element(const DLTensor* tensor, Element* element) except -1:
+    if tensor.lanes == 1 and tensor.bits and tensor.bits % 8 == 0 and tensor.code <= KIND_FLOAT:
+        element[0] = Element(tensor.bits // 8, 0, tensor.code, KIND_OPAQUE)
+        return 0
+    return read_rare_element(tensor, element)
+
+
+cdef int read_rare_element(const DLTensor* tensor, Element* element) except -1:
     cdef int kind = tensor.code
-    if tensor.bits == 0 or tensor.bits % 8 or tensor.lanes == 0:
+    cdef uint32_t bits = <uint32_t>tensor.bits * tensor.lanes
+    if bits == 0 or bits % 8:
         raise Refusal("export", f"its elements are {tensor.lanes} x {tensor.bits} bits, not whole bytes")
+    if tensor.bits % 8 or kind == KIND_FP8_E8M0:
+        is_named = bits == 8 and kind == (KIND_FP4X2_E2M1 if tensor.bits == 4 else KIND_FP8_E8M0)
+        element[0] = Element(bits // 8, 0, kind if is_named else KIND_OPAQUE, KIND_OPAQUE)
+        return 0
     if kind not in (KIND_FLOAT, KIND_INT, KIND_UINT, KIND_BFLOAT, KIND_COMPLEX, KIND_BOOL,
                     KIND_FP8_E4M3, KIND_FP8_E5M2):
         kind = KIND_OPAQUE
@@ -131,7 +143,7 @@ cdef ExchangeAPI* find_exchange_api(object cls) except? NULL:
     return api
 
 
-cdef bint read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
+cdef inline bint read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
     """The cheapest export, if it can be had. It has no flags, so it suits only types that are never read-only."""
     cdef DLTensor tensor
     if api == NULL or api.export_borrowed == NULL:

@@ -31,7 +31,7 @@ cdef str NUMPY_INTERFACE = "__array_interface__"
 cdef int read_numpy(object value, Array* array) except -1:
     cdef NumpyArray* source = <NumpyArray*>value
     cdef int axis
-    read_dtype(<object>source.dtype, &array.element)
+    set_dtype(array, <object>source.dtype)
     set_rank(array, source.rank)
     for axis in range(array.rank):
         array.shape[axis], array.strides[axis] = source.shape[axis], source.strides[axis]
@@ -101,7 +101,7 @@ cdef int read_layout(str protocol, object interface, Array* array) except -1:
         raise Refusal("version", protocol, brief(version))
     if interface.get("mask") is not None:
         raise Refusal("masked")
-    read_dtype(parse_dtype(protocol, interface), &array.element)
+    set_dtype(array, parse_dtype(protocol, interface))
     if not isinstance(interface.get("shape"), (tuple, list)):
         raise malformed(protocol, interface, "shape")
     set_rank(array, len(interface["shape"]))

@@ -41,6 +41,17 @@ cdef object attribute(object value, str name):
         raise failed_export(error) from error
 
 
+cdef Stream ask_stream(Producer producer, int device) except 0:
+    cdef Stream stream = NO_STREAM
+    if producer.category == CUPY:
+        stream = cupy_stream(device)
+    elif producer.api != NULL:
+        producer.api.current_stream(DL_CUDA, device, &stream)
+    else:
+        stream = libraries.torch_stream(device)
+    return stream if stream else CU_STREAM_LEGACY
+
+
 @cython.final
 cdef class Reader:
     """Reads the arrays of one call."""
@@ -56,22 +67,27 @@ cdef class Reader:
     def __cinit__(self):
         self.owners = []
 
-    cdef int reset(self) except -1:
+    cdef inline int reset(self) except -1:
         self.asked, self.consumer = NULL, None
         if self.owners:
             self.owners = []
         return 0
 
-    cdef int read(self, object value, Producer producer, Array* array) except -1:
+    cdef inline int read(self, object value, Producer producer, Array* array) except -1:
         """Fills in `array`, and returns an Outcome."""
-        cdef Category category = producer.category
-        array.producer, array.is_freed_in_order = <PyObject*>value, category in (CUPY, TORCH, CUPY_POINTER)
-        if category == CUPY:
+        array.producer, array.record, array.is_freed_in_order = <PyObject*>value, <PyObject*>NULL, False
+        if producer.category == CUPY:
             read_cupy(value, array)
-            array.stream = self.current_stream(producer, array.device)
-        elif category == TORCH:
-            return self.read_torch(value, producer, array)
-        elif category == NUMPY:
+        elif producer.category == TORCH:
+            self.read_torch(value, producer, array)
+        else:
+            return self.read_other(value, producer, array)
+        array.stream, array.is_freed_in_order = self.current_stream(producer, array.device), array.memory == DEVICE
+        return READ
+
+    cdef int read_other(self, object value, Producer producer, Array* array) except -1:
+        cdef Category category = producer.category
+        if category == NUMPY:
             read_numpy(value, array)
         elif category == CORE_VIEW:
             return self.read_core_view(value, array)
@@ -83,7 +99,7 @@ cdef class Reader:
         elif category == CUPY_POINTER:
             set_bytes(array, value.ptr, max(value.mem.ptr + value.mem.size - value.ptr, 0))
             array.memory, array.device, array.readonly = DEVICE, max(value.device_id, NO_DEVICE), False
-            array.stream = self.current_stream(Producer(CUPY, NULL), array.device)
+            array.stream, array.is_freed_in_order = self.current_stream(Producer(CUPY, NULL), array.device), True
         elif category == JAX:
             # JAX arrays are immutable, but their capsules do not say so.
             outcome = self.read_dlpack(value, array, True)
@@ -97,36 +113,31 @@ cdef class Reader:
             return NO_ARRAY
         return READ
 
-    cdef Stream current_stream(self, Producer producer, int device) except? 0:
-        cdef Stream stream = NO_STREAM
+    cdef inline Stream current_stream(self, Producer producer, int device) except? 0:
         cdef void* library = <void*>producer.api if producer.api != NULL else <void*>producer.category
-        if device == NO_DEVICE or not self.wants_streams:
-            return NO_STREAM
         if library != self.asked or device != self.asked_device:
-            if producer.category == CUPY:
-                stream = cupy_stream(device)
-            elif producer.api != NULL:
-                producer.api.current_stream(DL_CUDA, device, &stream)
-            else:
-                stream = libraries.torch_stream(device)
-            self.asked, self.asked_device, self.answer = library, device, stream if stream else CU_STREAM_LEGACY
+            self.answer = ask_stream(producer, device) if device != NO_DEVICE and self.wants_streams else NO_STREAM
+            self.asked, self.asked_device = library, device
         return self.answer
 
-    cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
+    cdef inline int read_torch(self, object value, Producer producer, Array* array) except -1:
         cdef const uint64_t* impl = tensor_impl(value)
         if may_be_lazy(impl):
             libraries.refuse_unreadable(value)
         if not read_borrowed(producer.api, value, array):
-            try:
-                self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
-            except Refusal:
-                libraries.refuse_unreadable(value)
-                raise
+            self.read_torch_capsule(value, array)
         cdef uint64_t size = byte_distance(array, array.rank) + <uint64_t>array.element.size
         if may_leave_storage(impl, array.address, size) and count_elements(array, array.rank) and array.address:
             libraries.refuse_outside_storage(value, array.address, size)
-        array.stream = self.current_stream(producer, array.device)
-        return READ
+        return 0
+
+    cdef int read_torch_capsule(self, object value, Array* array) except -1:
+        try:
+            self.owners.append(read_capsule(value.detach(), -1 if value.is_cuda else None, array))
+        except Refusal:
+            libraries.refuse_unreadable(value)
+            raise
+        return 0
 
     cdef int read_core_view(self, object view, Array* array) except -1:
         cdef int64_t element_strides[MAX_RANK]
@@ -134,7 +145,7 @@ cdef class Reader:
         # The view itself knows of no stream, and has lost the read-only state of some producers.
         exporter = read_field(VIEW_EXPORTER, view)
         if exporter is not None:
-            outcome = self.read(exporter, classify(exporter), array)
+            outcome = self.read(exporter, classify(exporter)[0], array)
         if outcome == NEEDS_STREAM:
             return outcome
         try:
@@ -147,7 +158,7 @@ cdef class Reader:
             raise failed_export(error) from error
         if dtype is None:
             raise Refusal("malformed", "view", "its dtype", None)
-        read_dtype(dtype, &array.element)
+        set_dtype(array, dtype)
         set_rank(array, len(shape))
         read_integers(shape, array.rank, array.shape)
         if strides is not None:
@@ -164,7 +175,7 @@ cdef class Reader:
         cdef uintptr_t address = int(buffer.handle)
         owner = buffer.owner
         if owner is not None:
-            outcome = self.read(owner, classify(owner), array)
+            outcome = self.read(owner, classify(owner)[0], array)
         if outcome == NEEDS_STREAM:
             return outcome
         # An owner speaks for the buffer if it is the array that the buffer lies in. It may be any object.

@@ -1,38 +1,136 @@
-"""Gives each leaf of a plan its value."""
+"""Gives each leaf of a plan its value. A struct given field by field has a leaf for each field."""
+
+cdef enum:
+    MOST_NAMED_ITEMS = 64  # A longer array of numbers is one leaf, so a refusal does not give the index.
 
 
-cdef inline int bind_leaf(Call call, const Leaf* leaf, uint32_t offset, int position, object value) except -1:
+cdef inline int set_argument(
+    Call call, Argument* argument, const Leaf* leaf, uint32_t offset, int position, PyObject* value
+) except -1:
+    if call.is_recorded:
+        bind_recorded(argument, leaf, offset, value)
+    else:
+        argument.value = value
+    argument.leaf, argument.offset, argument.position, argument.origin = leaf, offset, position, GIVEN_ARRAY
+    return 0
+
+
+cdef int bind_leaf(Call call, const Leaf* leaf, uint32_t offset, int position, object value) except -1:
     if <size_t>call.count == call.arguments.size():
         call.arguments.resize(call.count + 1)
-    cdef Argument* argument = &call.arguments[call.count]
     call.count += 1
-    if call.is_recorded:
-        bind_recorded(call, argument, leaf, offset, value)
-    else:
-        argument.value = <PyObject*>value
-    argument.leaf, argument.offset, argument.position = leaf, offset, position
+    return set_argument(call, &call.arguments[call.count - 1], leaf, offset, position, <PyObject*>value)
+
+
+cdef inline int bind_value(Call call, Leaf* leaf, uint32_t offset, int position, object value) except -1:
+    if leaf.field_count:
+        return bind_parts(call, leaf, offset, position, value)
+    return bind_leaf(call, leaf, offset, position, value)
+
+
+cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object value) except -1:
+    """For a struct, an array or an optional. What is given as bytes, or as one number, stays one leaf."""
+    cdef Leaf* fields = &call.plan.leaves[leaf.first_field]
+    cdef Py_ssize_t index, wanted = leaf.count if leaf.form == FORM_ARRAY else leaf.field_count
+    given = as_given(value) if call.is_recorded else value
+    cdef Category category = classify(given).category
+    if category == LEFT_OUT or is_record(given, category, leaf):
+        return bind_leaf(call, leaf, offset, position, value)
+    if leaf.form == FORM_OPTIONAL:
+        bind_leaf(call, &fields[1], offset + fields[1].offset, position, given is not None)
+        return 0 if given is None else bind_value(call, fields, offset + fields.offset, position, value)
+    try:
+        parts = by_name(call.plan, leaf, given, category) if leaf.form == FORM_STRUCT else None
+        # A struct of one field is that field, unless it is given as a tuple of one.
+        if parts is None and wanted == 1 and not (category == SEQUENCE and len(given) == 1):
+            return bind_value(call, fields, offset + fields.offset, position, value)
+        if parts is None and (category == SEQUENCE or (category == NUMPY and given.ndim)):
+            if not (leaf.element.lanes == len(given) and (len(given) != wanted or wanted > MOST_NAMED_ITEMS)):
+                parts = tuple(given)
+                if len(parts) != wanted:
+                    raise Refusal("length", len(parts))
+    except Refusal as refusal:
+        bind_leaf(call, leaf, offset, position, value)
+        call.arguments[call.count - 1].outcome = NO_ARRAY
+        call.refuse(call.count - 1, refusal)
+    if parts is None:
+        return bind_leaf(call, leaf, offset, position, value)
+    call.parts.append(parts)  # Leaves borrow their values, and whoever holds a dict can change it.
+    for index in range(wanted):
+        part = <object>PyTuple_GET_ITEM(parts, index)
+        if leaf.form == FORM_ARRAY:
+            bind_value(call, fields, offset + index * fields.size, position, part)
+        else:
+            bind_value(call, &fields[index], offset + fields[index].offset, position, part)
     return 0
+
+
+cdef inline bint is_record(object value, Category category, const Leaf* leaf) except -1:
+    """Whether `value` is meant as the bytes of all of `leaf`, and not of what an optional holds."""
+    if category == NUMPY or category == NUMPY_SCALAR:
+        return value.dtype.type is numpy.void and (leaf.form != FORM_OPTIONAL or (
+            value.size == 1 and value.itemsize == leaf.size))
+    if category != OTHER or not isinstance(value, CTYPES_DATA):
+        return False
+    return leaf.form != FORM_OPTIONAL or ctypes.sizeof(value) == leaf.size
+
+
+cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):
+    """The fields of a dict, a dataclass or a named tuple in the struct's order, or None for anything else."""
+    cdef tuple names = <tuple>leaf.field_names, parts = PyTuple_New(leaf.field_count)
+    cdef bint is_mapping = category == DICT
+    if not is_mapping and <PyObject*>Py_TYPE(value) != leaf.known_class:
+        if type(value) is tuple or category not in (SEQUENCE, OTHER):
+            return None
+        is_mapping = isinstance(value, Mapping)
+        if not is_mapping:
+            if (given := _fields.field_names(value)) is None:
+                return None
+            _fields.check_names(names, given)
+            plan.known_classes.add(type(value))
+            leaf.known_class = <PyObject*>Py_TYPE(value)
+    if is_mapping and (category != DICT or len(<dict>value) != leaf.field_count):
+        _fields.check_names(names, value)
+    for index in range(leaf.field_count):
+        try:
+            part = value[names[index]] if is_mapping else getattr(value, names[index])
+        except (KeyError, AttributeError):
+            _fields.check_names(names, value if is_mapping else [each for each in names if hasattr(value, each)])
+            raise
+        Py_XINCREF(<PyObject*>part)
+        PyTuple_SET_ITEM(parts, index, part)
+    return parts
 
 
 cdef int bind(Call call, Plan plan) except -1:
     """With no plan, each value is a leaf that takes anything. That is how a template sees its arguments."""
-    cdef int index
-    if plan is not None and plan.count != call.values.count:
+    cdef Py_ssize_t index, count = call.values.count
+    cdef PyObject** values = call.values.items
+    if plan is not None and plan.count != count:
         raise _refusals.wrong_count(call.name, plan.signature, to_tuple(call.values))
     if plan is not call.plan or plan is None:
         lay_out(call, plan)
-    call.count = 0
-    for index in range(call.values.count):
-        if plan is None:
-            bind_leaf(call, NULL, 0, index, <object>call.values.items[index])
+    cdef Leaf* leaves = <Leaf*>NULL if plan is None else plan.leaves.data()
+    if plan is not None and plan.has_fields:
+        call.count = 0
+        for index in range(count):
+            bind_value(call, &leaves[index], leaves[index].offset, index, <object>values[index])
+        return 0
+    if call.arguments.size() < <size_t>count:
+        call.arguments.resize(count)
+    call.count = count
+    cdef Argument* arguments = call.arguments.data()
+    for index in range(count):
+        if leaves == NULL:
+            set_argument(call, &arguments[index], NULL, 0, index, values[index])
         else:
-            bind_leaf(call, &plan.leaves[index], plan.leaves[index].offset, index, <object>call.values.items[index])
+            set_argument(call, &arguments[index], &leaves[index], leaves[index].offset, index, values[index])
     return 0
 
 
 cdef inline int lay_out(Call call, Plan plan) except -1:
     """Makes room for the plan's bytes, all zero."""
-    cdef int index
+    cdef Py_ssize_t index
     call.plan = plan
     if call.is_recorded:
         forget_packed(call)
@@ -42,13 +140,22 @@ cdef inline int lay_out(Call call, Plan plan) except -1:
         if call.pointers.size() < <size_t>plan.count:
             call.pointers.resize(plan.count)
         memset(call.data.data(), 0, plan.size)
+        data, pointers, leaves = call.data.data(), call.pointers.data(), plan.leaves.data()
         for index in range(plan.count):
-            call.pointers[index] = call.data.data() + plan.leaves[index].offset
+            pointers[index] = data + leaves[index].offset
     return 0
 
 
 cdef inline int pack_call(Call call, Plan plan) except -1:
     """The one route from `call.values` to bytes."""
     bind(call, plan)
-    call.read()
-    return call.pack()
+    call.read(0, call.count)
+    return pack_read(call)
+
+
+cdef inline int pack_read(Call call) except -1:
+    call.has_pending = False
+    call.pack(0, call.count)
+    if call.plan.has_names or call.has_pending:
+        match_extents(call)
+    return complete(call) if call.has_pending else 0

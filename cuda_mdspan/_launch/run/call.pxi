@@ -5,6 +5,11 @@ cdef struct Values:
     PyObject** items
     Py_ssize_t count
 
+cdef enum Origin:
+    GIVEN_ARRAY
+    RESULT
+    FILLED_RESULT
+
 # The value of one leaf.
 cdef struct Argument:
     PyObject* value
@@ -15,6 +20,8 @@ cdef struct Argument:
     bint is_packed  # A graph packs a call again and again, and passes over what has not changed.
     Category category
     Outcome outcome  # READ if `array` describes it
+    Origin origin
+    int rank  # of the array as the kernel sees it
     Array array
 
 # What the bytes are for, which decides what memory an array may be in.
@@ -49,10 +56,15 @@ cdef class Call:
     cdef bint ordered
     cdef Geometry geometry
     cdef bint is_recorded
+    cdef bint allocates  # Whether results are allocated, and not only checked.
+    cdef KernelBase template  # It knows the parameters' names while there is no plan.
     # What the stages made of it.
     cdef Plan plan
-    cdef int count  # of `arguments`
+    cdef int count  # of `arguments`, which may have room for more
     cdef vector[Argument] arguments
+    cdef list parts  # It keeps the values that the caller's own references do not.
+    cdef bint has_pending  # Whether any argument is a result, or was left out.
+    cdef vector[Extent] extents
     cdef Reader reader
     cdef vector[char] data
     cdef vector[void*] pointers  # to each parameter
@@ -67,29 +79,28 @@ cdef class Call:
     cdef Call next_idle
 
     def __cinit__(self):
-        self.reader = Reader.__new__(Reader)
+        self.reader, self.parts = Reader.__new__(Reader), []
 
     def __dealloc__(self):
         if self.event:
             cu.cuEventDestroy(self.event)
 
-    cdef int read(self) except -1:
-        cdef Argument* argument
+    cdef inline int read(self, int first, int end) except -1:
+        cdef Argument* argument = self.arguments.data() + first
+        cdef Argument* last = self.arguments.data() + end
         cdef Producer producer
-        cdef int index = 0
         cdef bint deferred = False
         try:
-            for index in range(self.count):
-                argument = &self.arguments[index]
-                if argument.serial:
-                    continue
-                producer = classify(<object>argument.value)
-                argument.category, argument.outcome = producer.category, NO_ARRAY
-                if producer.category >= CUPY and (argument.leaf == NULL or argument.leaf.takes_array):
-                    argument.outcome = <Outcome>self.reader.read(<object>argument.value, producer, &argument.array)
-                    deferred |= argument.outcome == NEEDS_STREAM
+            while argument != last:
+                if not argument.serial:
+                    producer = classify(<object>argument.value)[0]
+                    argument.category, argument.outcome = producer.category, NO_ARRAY
+                    if producer.category >= CUPY and (argument.leaf == NULL or argument.leaf.takes_array):
+                        argument.outcome = <Outcome>self.reader.read(<object>argument.value, producer, &argument.array)
+                        deferred |= argument.outcome == NEEDS_STREAM
+                argument += 1
         except Refusal as refusal:
-            self.refuse(index, refusal)
+            self.refuse(argument - self.arguments.data(), refusal)
         return self.read_deferred() if deferred else 0
 
     cdef int read_deferred(self) except -1:
@@ -107,42 +118,64 @@ cdef class Call:
                     entered = enter_if_present(device if argument.array.device == NO_DEVICE else argument.array.device)
                     try:
                         self.reader.consumer = consumer_stream(stream, self.ordered)
-                        argument.outcome = <Outcome>self.reader.read(value, classify(value), &argument.array)
+                        argument.outcome = <Outcome>self.reader.read(value, classify(value)[0], &argument.array)
                     finally:
                         leave_device(entered)
         except Refusal as refusal:
             self.refuse(index, refusal)
         return 0
 
-    cdef int pack(self) except -1:
+    cdef int pack(self, int first, int end) except -1:
         """Checks each argument against its leaf, and writes its bytes."""
-        cdef Argument* argument
-        cdef int index = 0
+        cdef Argument* argument = self.arguments.data() + first
+        cdef Argument* last = self.arguments.data() + end
+        cdef char* data = self.data.data()
         try:
-            for index in range(self.count):
-                argument = &self.arguments[index]
+            while argument != last:
                 if argument.is_packed:
-                    continue
-                if argument.outcome == READ and argument.leaf.takes_array:
-                    if pack_array(argument.leaf, &argument.array, self.data.data() + argument.offset):
-                        warnings.warn(_refusals.overlapping_input(self.describe(index)), RuntimeWarning)
+                    pass
+                elif argument.outcome == READ and argument.leaf.takes_array:
+                    argument.rank = match_element(argument.leaf, &argument.array)
+                    if pack_array(argument.leaf, &argument.array, argument.rank, data + argument.offset):
+                        subject = self.describe(argument - self.arguments.data())
+                        warnings.warn(_refusals.overlapping_input(subject), RuntimeWarning)
+                elif argument.category == OUTPUT or argument.category == LEFT_OUT:
+                    self.has_pending = True
                 else:
-                    pack_value(argument.leaf, <object>argument.value, argument.category,
-                               self.data.data() + argument.offset)
+                    pack_value(argument.leaf, <object>argument.value, argument.category, data + argument.offset)
                     argument.outcome = NO_ARRAY
+                argument += 1
         except Refusal as refusal:
-            self.refuse(index, refusal)
+            self.refuse(argument - self.arguments.data(), refusal)
         return 0
 
+    cdef str path(self, int index):
+        """Such as ".mass" or "[2]", from an argument's parameter to its leaf."""
+        cdef const Argument* argument = &self.arguments[index]
+        if argument.leaf == NULL:
+            return ""
+        offset = argument.offset - self.plan.leaves[argument.position].offset
+        return _fields.path_to(self.plan.signature[argument.position], <object>argument.leaf.source, offset)
+
+    cdef str label(self, int index):
+        cdef int position = self.arguments[index].position
+        if self.plan is not None:
+            name = self.plan.signature.with_names()[position].name
+        else:
+            names = () if self.template is None else self.template._parameter_names()
+            name = names[position] if position < len(names) else None
+        name = (name or "") + self.path(index)
+        return f"argument {position + 1}" + (f" ({name})" if name else "")
+
     cdef str describe(self, int index):
-        return self.subject or f"{self.name}(): argument {self.arguments[index].position + 1}"
+        return f"{self.name}(): {self.label(index)}" if self.subject is None else self.subject + self.path(index)
 
     cdef int refuse(self, int index, object refusal) except -1:
         cdef const Argument* argument = &self.arguments[index]
         value = <object>argument.value
         error = _refusals.explain(
             self.describe(index),
-            None if self.plan is None else self.plan.signature[argument.position],
+            None if argument.leaf == NULL else <object>argument.leaf.source,
             value,
             describe_array(&argument.array) if argument.outcome == READ else None,
             Refusal("foreign input") if isinstance(value, Input) else refusal)
@@ -163,13 +196,15 @@ cdef inline Call borrow_call():
     if call is None:
         call = Call.__new__(Call)
     idle_call = call.next_idle
-    call.stream, call.ordered, call.reader.wants_streams = NO_STREAM, False, False
+    call.stream, call.ordered, call.reader.wants_streams, call.allocates = NO_STREAM, False, False, False
     return call
 
 
 cdef inline int return_call(Call call) except -1:
     global idle_call
-    call.stream_object = call.plan = call.subject = None
+    call.stream_object = call.plan = call.subject = call.template = None
+    if call.parts:
+        del call.parts[:]
     call.reader.reset()
     call.next_idle = idle_call
     idle_call = call

@@ -15,8 +15,6 @@ cdef int refuse_stream(Call call) except -1:
 
 
 cdef int warn_of_flat_grid(Call call) except -1:
-    if call.geometry.sizing != GIVEN or call.geometry.grid[0] == 0:
-        return 0
     for index in range(call.count):
         if call.arguments[index].outcome == READ:
             if count_elements(&call.arguments[index].array, call.arguments[index].array.rank) == 0:
@@ -62,26 +60,34 @@ cdef class Function:
             raise Refusal("device array")
         return 0
 
+    @cython.final
+    cdef int admit_memory(self, Call call, Argument* argument, Use use) except -1:
+        try:
+            return self.check_memory(argument, use)
+        except Refusal as refusal:
+            return call.refuse(argument - call.arguments.data(), refusal)
+
     cdef inline int check_call(self, Call call, Use use) except -1:
         """Checks what the leaves of a packed call must have in common, and finds their device."""
-        cdef Argument* argument
-        cdef int index = 0
-        call.device, call.has_special_memory = NO_DEVICE, False
-        try:
-            for index in range(call.count):
-                argument = &call.arguments[index]
-                if argument.outcome != READ:
-                    continue
+        cdef Argument* argument = call.arguments.data()
+        cdef Argument* last = argument + call.count
+        cdef int device = NO_DEVICE
+        cdef bint is_plain = True
+        while argument != last:
+            if argument.outcome == READ:
                 if argument.array.memory != self.memory or argument.leaf.needs_managed:
-                    self.check_memory(argument, use)
-                call.has_special_memory |= not argument.array.is_freed_in_order
-                if argument.array.device != call.device and argument.array.device != NO_DEVICE:
-                    if call.device != NO_DEVICE:
-                        raise Refusal("other device", argument.array.device, call.device)
-                    call.device = argument.array.device
-        except Refusal as refusal:
-            call.refuse(index, refusal)
-        if use != STORED and is_empty(&call.geometry):
+                    self.admit_memory(call, argument, use)
+                is_plain &= argument.array.is_freed_in_order
+                if argument.array.device != device and argument.array.device != NO_DEVICE:
+                    if device != NO_DEVICE:
+                        call.refuse(argument - call.arguments.data(),
+                                    Refusal("other device", argument.array.device, device))
+                    device = argument.array.device
+            argument += 1
+        call.device, call.has_special_memory = device, not is_plain
+        if use != STORED and call.geometry.is_open:
+            resolve_geometry(call)
+        elif use != STORED and call.geometry.grid[0] and is_empty(&call.geometry):
             warn_of_flat_grid(call)
         return 0
 
@@ -133,18 +139,28 @@ cdef class Function:
     cdef Replay new_replay(self, list launches, int device):
         return Replay(launches, device)
 
-    def pack_variable(self, value, bint stores_address):
-        """The bytes for a variable whose type is the one parameter, and each array in them."""
+    def pack_variable(self, str subject, value, bint stores_address):
+        """For a variable whose type is the one parameter: its bytes, its arrays, and whether it holds an address."""
         cdef Call call = borrow_call()
+        cdef const Argument* argument
         cdef tuple values = (value,)
+        cdef list arrays = []
+        cdef bint has_address = False
         try:
-            call.name, call.subject, call.values, call.ordered = self.name, self.name, from_tuple(values), True
+            call.name, call.subject, call.values, call.ordered = subject, subject, from_tuple(values), True
             pack_call(call, self.plan)
             if stores_address:
                 self.check_call(call, STORED)
             wait_for_pinned(call)
-            return call.parameter_bytes()[0], [
-                fix_argument(call, index) for index in range(call.count) if call.arguments[index].outcome == READ]
+            for index in range(call.count):
+                argument = &call.arguments[index]
+                if argument.category == OUTPUT:
+                    call.refuse(index, Refusal("not a result"))
+                if argument.outcome == READ:
+                    arrays.append(fix_argument(call, index))
+                if argument.leaf.takes_array:
+                    has_address |= any((call.data.data() + argument.offset)[:argument.leaf.size])
+            return call.parameter_bytes()[0], arrays, has_address
         finally:
             return_call(call)
 

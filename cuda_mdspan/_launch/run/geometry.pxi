@@ -1,4 +1,4 @@
-"""A launch's grid, block and attributes, from brackets or from a count."""
+"""A launch's grid, block and attributes, as brackets or a count give them."""
 
 cdef enum Sizing:
     GIVEN
@@ -11,7 +11,11 @@ cdef enum:
 cdef struct Geometry:
     Sizing sizing
     bint default_block
-    int64_t count
+    int count_rank
+    # Whether it depends on the arguments: some entries are yet to be multiplied, or the count is -1.
+    bint is_open
+    uint32_t products[7]  # The names in the grid or the count, the block and `shared`, as indices of `products`.
+    int64_t count[3]
     int64_t grid[3]  # in blocks, with or without clusters
     int64_t block[3]
     int64_t cluster[3]  # zeros for none
@@ -29,13 +33,16 @@ cdef inline int64_t block_threads(const Geometry* geometry) noexcept:
 cdef inline bint is_empty(const Geometry* geometry) noexcept:
     return geometry.grid[0] == 0 or geometry.grid[1] == 0 or geometry.grid[2] == 0
 
-cdef enum:
-    DEFAULT_BLOCK = 256
-    # A thread's share of a long grid-stride loop. Blocks that live longer drift apart and lose up to a
-    # twentieth of the bandwidth; shorter ones spend too much on getting started.
-    BYTES_PER_THREAD = 128
-    MOST_WAVES = 256
+cdef enum Dims:
+    GRID_DIMS
+    BLOCK_DIMS
+    CLUSTER_DIMS
+    COUNT_DIMS
 
+cdef tuple DIMS_NAMES = ("grid", "block", "cluster", "count")
+# The symbols of each product of names that a launcher has had. The first has none.
+cdef vector[vector[int]] products = [[]]
+cdef dict product_numbers = {(): 0}, parsed_products = {}
 cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
 cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
 
@@ -60,98 +67,109 @@ cdef int64_t any_natural(object value) except -2:
     return INT64_MAX if overflow > 0 else max(number, -1)
 
 
-cdef inline int read_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
+cdef int64_t read_product(str text, Geometry* geometry, int entry) except -1:
+    """Notes the names of an entry such as "2*m*n", and returns its number."""
+    if (known := parsed_products.get(text)) is None:
+        factor, names = _limits.parse_product(text)
+        if names not in product_numbers:
+            products.push_back([symbol_of(name) for name in names])
+            product_numbers[names] = products.size() - 1
+        if len(parsed_products) > 1000:
+            parsed_products.clear()
+        known = parsed_products[text] = min(factor, INT64_MAX), product_numbers[names]
+    geometry.is_open, geometry.products[entry] = True, known[1]
+    return known[0]
+
+
+cdef inline int read_dims(Geometry* geometry, Dims what, object value, int64_t* out) except -1:
     cdef int axis
+    out[0], out[1], out[2] = small_int(value), 1, 1
+    if least(what) <= out[0] <= most(what, 0):
+        return 1
     if type(value) is not tuple or PyTuple_GET_SIZE(value) != 3:
-        return read_any_dims(what, value, least, limits, out)
+        return read_any_dims(geometry, what, value, out)
     # A LaunchConfig has this form.
     for axis in range(3):
         out[axis] = small_int(<object>PyTuple_GET_ITEM(value, axis))
-        if not least <= out[axis] <= limits[axis]:
-            return read_any_dims(what, value, least, limits, out)
-    return 0
+        if not least(what) <= out[axis] <= most(what, axis):
+            return read_any_dims(geometry, what, value, out)
+    return 3
 
 
-cdef int read_any_dims(str what, object value, int64_t least, const int64_t* limits, int64_t* out) except -1:
-    cdef tuple dims
-    cdef int axis
-    out[0] = out[1] = out[2] = 1
-    if isinstance(value, (tuple, list)):
+cdef int read_any_dims(Geometry* geometry, Dims what, object value, int64_t* out) except -1:
+    """Returns how many there were."""
+    cdef tuple dims = None
+    cdef int axis, rank = 1
+    if type(value) is not int and isinstance(value, (tuple, list)):
         dims = tuple(value)
-        if not 1 <= len(dims) <= 3:
-            raise _limits.bad_dims(what, value)
-        for axis in range(len(dims)):
-            out[axis] = natural(dims[axis])
-    else:
-        out[0] = natural(value)
-    for axis in range(3):
-        if out[axis] < least:
-            raise _limits.bad_dims(what, value)
-        if out[axis] > limits[axis]:
-            raise _limits.too_long(what, axis, out[axis], limits[axis])
+        rank = min(len(dims), 4)
+    if not 1 <= rank <= 3:
+        raise _limits.bad_dims(DIMS_NAMES[what], value)
+    out[0] = out[1] = out[2] = 1
+    for axis in range(rank):
+        item = value if dims is None else dims[axis]
+        if what != CLUSTER_DIMS and isinstance(item, str):
+            out[axis] = read_product(str(item), geometry, axis + 3 * (what == BLOCK_DIMS))
+        else:
+            out[axis] = natural(item)
+        if out[axis] < least(what):
+            raise _limits.bad_dims(DIMS_NAMES[what], value)
+    for axis in range(rank):
+        check_limit(what, axis, out[axis])
+    return rank
+
+
+cdef inline int64_t least(Dims what) noexcept:
+    return what == BLOCK_DIMS or what == CLUSTER_DIMS
+
+
+cdef inline int64_t most(Dims what, int axis) noexcept:
+    return MAX_GRID[axis] if what == GRID_DIMS else INT64_MAX if what == COUNT_DIMS else MAX_BLOCK[axis]
+
+
+cdef inline int check_limit(Dims what, int axis, int64_t value) except -1:
+    if value > most(what, axis):
+        raise _limits.too_long(DIMS_NAMES[what], axis, value, most(what, axis))
     return 0
 
 
-cdef int start_geometry(Geometry* geometry, object shared) except -1:
+cdef inline int start_geometry(Geometry* geometry, object shared) except -1:
     memset(geometry, 0, sizeof(Geometry))
     geometry.policy, geometry.shared = NO_POLICY, natural(shared)
     if geometry.shared < 0:
-        raise _limits.bad_count("shmem_size", shared)
+        if not isinstance(shared, str):
+            raise _limits.bad_count("shmem_size", shared)
+        geometry.shared = read_product(str(shared), geometry, 6)
     return 0
 
 
 cdef int from_brackets(Geometry* geometry, object grid, object block, object shared) except -1:
     start_geometry(geometry, shared)
-    read_dims("grid", grid, 0, MAX_GRID, geometry.grid)
-    return read_dims("block", block, 1, MAX_BLOCK, geometry.block)
+    read_dims(geometry, GRID_DIMS, grid, geometry.grid)
+    return read_dims(geometry, BLOCK_DIMS, block, geometry.block)
 
 
 cdef int add_clusters(Geometry* geometry, object cluster) except -1:
     """Makes the grid, which has counted clusters, count blocks."""
     cdef int axis
-    read_dims("cluster", cluster, 1, MAX_BLOCK, geometry.cluster)
+    read_dims(geometry, CLUSTER_DIMS, cluster, geometry.cluster)
     for axis in range(3):
         geometry.grid[axis] *= geometry.cluster[axis]
-        if geometry.grid[axis] > MAX_GRID[axis]:
-            raise _limits.too_long("grid", axis, geometry.grid[axis], MAX_GRID[axis])
+        check_limit(GRID_DIMS, axis, geometry.grid[axis])
     return 0
 
 
 cdef int from_count(Geometry* geometry, Sizing sizing, object count, object block, object shared) except -1:
     start_geometry(geometry, shared)
-    geometry.sizing, geometry.count, geometry.default_block = sizing, natural(count), block is None
-    if geometry.count < 0:
-        raise _limits.bad_count("The number of elements", count)
-    geometry.grid[1] = geometry.grid[2] = geometry.block[1] = geometry.block[2] = 1
-    if block is not None:
-        read_dims("block", block, 1, MAX_BLOCK, geometry.block)
-    return 0
-
-
-cdef int fit_block(Geometry* geometry, str name, int max_threads) except -1:
-    if geometry.default_block:
-        geometry.block[0] = min(max_threads, DEFAULT_BLOCK)
-    elif block_threads(geometry) > max_threads:
-        raise _limits.too_many_threads(name, block_threads(geometry), max_threads)
-    return 0
-
-
-cdef int64_t whole_waves(const Geometry* geometry, int64_t resident_blocks, int64_t element_size) noexcept:
-    """The blocks for a grid-stride loop on a GPU: a multiple of those that can run at once."""
-    cdef int64_t each = max(BYTES_PER_THREAD // (element_size if element_size else 4), 1)
-    cdef int64_t waves = geometry.count // (resident_blocks * block_threads(geometry) * each)
-    return resident_blocks * min(max(waves, 1), MOST_WAVES)
-
-
-cdef int fit_grid(Geometry* geometry, str name, int64_t most_blocks) except -1:
-    """Sizes the grid from the count. A grid-stride loop gets no more than `most_blocks`."""
-    cdef int64_t width = geometry.block[0] if geometry.sizing == FORALL else block_threads(geometry)
-    geometry.grid[0] = geometry.count // width + (geometry.count % width != 0)
-    if geometry.sizing == GRID_STRIDE:
-        geometry.grid[0] = min(geometry.grid[0], most_blocks)
-    elif geometry.grid[0] > INT32_MAX:
-        raise _limits.too_many_blocks(name, geometry.count, width)
-    return 0
+    geometry.sizing, geometry.default_block = sizing, block is None
+    if sizing == GRID_STRIDE and count is None:
+        geometry.count[0], geometry.count[1], geometry.count[2], geometry.is_open = -1, 1, 1, True
+    elif sizing == GRID_STRIDE and isinstance(count, (tuple, list)):
+        raise _limits.bad_dims("count", count)
+    else:
+        geometry.count_rank = read_dims(geometry, COUNT_DIMS, count, geometry.count)
+    geometry.grid[0] = geometry.grid[1] = geometry.grid[2] = geometry.block[1] = geometry.block[2] = 1
+    return 0 if block is None else read_dims(geometry, BLOCK_DIMS, block, geometry.block)
 
 
 cdef object describe_geometry(const Geometry* geometry):

@@ -69,7 +69,8 @@ cdef class GraphBase:
         placeholder.graph, placeholder.slot = self, Slot.__new__(Slot)
         self.lock()
         try:
-            placeholder.slot.value, placeholder.slot.uses = fix(value, "Graph.input()", None), {}
+            placeholder.slot.arrays, placeholder.slot.uses = [], {}
+            placeholder.slot.value = fix(value, "Graph.input()", None, placeholder.slot.arrays)
             self.slots.append(placeholder.slot)
         finally:
             self.unlock()
@@ -92,7 +93,7 @@ cdef class GraphBase:
                 self.choose_ordered_arrays()
             call.name, call.values, call.reader.wants_streams = "Graph.launch", from_tuple(self.ordered_arrays), True
             bind(call, None)
-            call.read()
+            call.read(0, call.count)
             if self.launches:
                 self.replay.launch(call)
         finally:
@@ -111,13 +112,14 @@ cdef class GraphBase:
     cdef int release(self) except -1:
         values = [(<Slot>slot).value for slot in self.slots or ()]
         for slot in self.slots or ():
-            (<Slot>slot).value = (<Slot>slot).uses = None
+            (<Slot>slot).value = (<Slot>slot).arrays = (<Slot>slot).uses = None
         cdef Replay replay = self.replay
         launches = self.launches
         self.launches = self.slots = self.replay = self.ordered_arrays = None
         return 0 if replay is None else replay.retire((values, launches))
 
-    cdef int record(self, KernelBase kernel, object owner, const Geometry* geometry, tuple args) except -1:
+    cdef object record(self, KernelBase kernel, object owner, const Geometry* geometry, tuple args):
+        cdef list found = []
         cdef Launch launch = Launch.__new__(Launch)
         self.lock()
         try:
@@ -125,19 +127,20 @@ cdef class GraphBase:
                 raise LaunchError(
                     f"{kernel.name}() cannot be recorded: the Graph's first replay ended its recording.")
             launch.kernel, launch.owner, launch.geometry, launch.call = kernel, owner, geometry[0], Call.__new__(Call)
-            launch.call.is_recorded = True
+            launch.call.is_recorded = launch.call.allocates = True
             launch.values = tuple([
-                fix(value, f"{kernel.name}(): argument {index + 1}", self) for index, value in enumerate(args)])
+                fix_parameter(kernel, index, value, self, found) for index, value in enumerate(args)])
             launch.prepare()
             if self.launches and launch.function.memory != (<Launch>self.launches[0]).function.memory:
                 raise LaunchError(f"{kernel.name}() is compiled for another target than the rest of the Graph.")
-            for value in launch.values:
+            launch.outputs = [each for each in found if type(each) is Output and (<Output>each).start is not None]
+            for value in found:
                 if type(value) is Slot:
                     (<Slot>value).uses[len(self.launches)] = launch
             self.launches.append(launch)
+            return results_of(launch.call)
         finally:
             self.unlock()
-        return 0
 
     cdef int end_recording(self) except -1:
         used = {(<Launch>launch).call.device for launch in self.launches} | {NO_DEVICE}
@@ -162,30 +165,35 @@ cdef class GraphBase:
         return 0
 
     cdef int replace(self, Slot slot, object source) except -1:
-        old, fresh = slot.value, fix(source, "Input.set()", None)
-        if shape_of(old) != shape_of(fresh):
-            before = f"an array of shape {shape_of(old)}" if is_array(old) else "a scalar"
-            array = fresh.info if is_array(fresh) else None
+        cdef list arrays = [], old_arrays = slot.arrays
+        old, fresh = slot.value, fix(source, "Input.set()", None, arrays)
+        if (arrays or old_arrays) and shapes_of(arrays) != shapes_of(old_arrays):
+            before = " and ".join([f"an array of shape {shape}" for shape in shapes_of(old_arrays)]) or "a scalar"
+            array = fresh.info if type(fresh) is Fixed and arrays else None
             raise _refusals.explain("Input.set()", None, source, array, Refusal("new shape", before))
-        slot.value = fresh
+        slot.value, slot.arrays = fresh, arrays
         try:
             self.pack_uses(slot)
         except BaseException:
-            slot.value = old
+            slot.value, slot.arrays = old, old_arrays
             for launch in slot.uses.values():
                 forget_packed((<Launch>launch).call)
             self.pack_uses(slot)
             raise
-        if is_array(old):
-            before = (<Fixed>old).source
-            if self.ordered_arrays and type(source) is type(before) and has_current_stream((<Fixed>old).category):
-                self.ordered_arrays = tuple([source if each is before else each for each in self.ordered_arrays])
-            else:
-                self.ordered_arrays = None
-            if self.replay is not None:
-                self.replay.written = None
-        if type(old) is Fixed and self.replay is not None:
+        if arrays:
+            self.replace_ordered_array(old, source)
+        if self.replay is not None and arrays:
+            self.replay.written = None
+        if self.replay is not None and classify(old).category >= NUMPY_SCALAR:
             self.replay.retire(old)
+        return 0
+
+    cdef int replace_ordered_array(self, object old, object source) except -1:
+        before = (<Fixed>old).source if type(old) is Fixed and has_current_stream((<Fixed>old).category) else None
+        if self.ordered_arrays and type(source) is type(before):
+            self.ordered_arrays = tuple([source if each is before else each for each in self.ordered_arrays])
+        else:
+            self.ordered_arrays = None
         return 0
 
     cdef int pack_uses(self, Slot slot) except -1:
@@ -199,14 +207,17 @@ cdef class GraphBase:
         return 0
 
 
-cdef inline bint is_array(object value) noexcept:
-    return type(value) is Fixed and (<Fixed>value).serial
+cdef object fix_parameter(KernelBase kernel, int index, object value, GraphBase graph, list found):
+    """The name is for a refusal alone, since finding it can take a compile."""
+    try:
+        return fix(value, "", graph, found)
+    except ArgumentError:
+        name = dict(enumerate(kernel._parameter_names())).get(index)
+    return fix(value, f"{kernel.name}(): argument {index + 1}" + (f" ({name})" if name else ""), graph, found)
 
 
-cdef object shape_of(object value):
-    if not is_array(value):
-        return None
-    return tuple([(<Fixed>value).array.shape[axis] for axis in range((<Fixed>value).array.rank)])
+cdef list shapes_of(list arrays):
+    return sorted([shape_tuple(&(<Fixed>each).array) for each in arrays])
 
 
 cdef inline bint has_current_stream(Category category) noexcept:

@@ -2,7 +2,7 @@
 
 cdef struct Traits:
     Element element
-    uint8_t sort, rank, c_contiguous, f_contiguous, fits_int32, writable
+    uint8_t sort, rank, c_contiguous, f_contiguous, fits_int32, writable, has_shape
 
 
 cdef void array_traits(const Array* array, Traits* traits) noexcept:
@@ -21,12 +21,26 @@ cdef void array_traits(const Array* array, Traits* traits) noexcept:
         traits.fits_int32 &= array.shape[axis] <= INT32_MAX
 
 
+cdef int output_traits(Output output, Array* array, Traits* traits) except -1:
+    array.element = Element(1, 0, KIND_OPAQUE, KIND_OPAQUE) if output.element is None else to_element(output.element)
+    set_rank(array, len(output.shape or ()))
+    for axis in range(array.rank):
+        array.shape[axis] = output.shape[axis]
+    set_c_strides(array)
+    array.readonly = False
+    array_traits(array, traits)
+    traits.sort, traits.f_contiguous, traits.has_shape = SORT_OUTPUT, True, output.shape is not None
+    return 0
+
+
 cdef int find_traits(const Argument* argument, Traits* traits) except -1:
     value = <object>argument.value
     memset(traits, 0, sizeof(Traits))
     if argument.outcome == READ:
         array_traits(&argument.array, traits)
         return 0
+    if argument.category == OUTPUT:
+        return output_traits(<Output>value, <Array*>&argument.array, traits)
     scalar_element(value, argument.category, &traits.element)
     if traits.element.kind == KIND_OPAQUE:
         traits.sort = SORT_OTHER
@@ -46,22 +60,24 @@ cdef object describe_traits(const Argument* argument, bint with_shape):
     return _traits.Traits(
         _traits.Sort(traits.sort), from_element(traits.element), traits.rank, bool(traits.c_contiguous),
         bool(traits.f_contiguous), bool(traits.fits_int32), bool(traits.writable),
-        describe_array(&argument.array).shape if with_shape and traits.sort == SORT_ARRAY else None)
+        shape_tuple(&argument.array) if traits.has_shape or (with_shape and traits.sort == SORT_ARRAY)
+        else None)
 
 
 @cython.final
 cdef class Instances:
     """`instantiate` maps a tuple of Traits to a Function. `needs_shape` has a flag for each argument."""
 
-    cdef object instantiate
+    cdef object instantiate, find_names
     cdef bytes needs_shape
     cdef list functions
     cdef unordered_map[string, size_t] by_key
     cdef string latest_key  # To compare with this is cheaper than to hash.
     cdef Function latest
 
-    def __init__(self, instantiate, needs_shape):
-        self.instantiate, self.needs_shape, self.functions = instantiate, bytes(needs_shape), []
+    def __init__(self, instantiate, needs_shape, find_names):
+        self.instantiate, self.find_names = instantiate, find_names
+        self.needs_shape, self.functions = bytes(needs_shape), []
 
     cdef bint wants_shape(self, int index) noexcept:
         return index < len(self.needs_shape) and self.needs_shape[index]

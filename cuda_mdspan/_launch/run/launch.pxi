@@ -1,37 +1,45 @@
 """Where every launch starts: `launch`, `kernel[...]`, `forall` and `grid_stride` all come to `dispatch`."""
 
 
-cdef inline int dispatch(
+cdef inline object dispatch(
     KernelBase kernel, object owner, const Geometry* geometry, object stream, bint ordered, Values args
-) except -1:
+):
     """`owner` keeps the kernel's code loaded."""
     if stream is not None and isinstance(stream, GraphBase):
         return (<GraphBase>stream).record(kernel, owner, geometry, to_tuple(args))
     cdef Call call = borrow_call()
     try:
         call.stream, call.stream_object, call.ordered = read_stream(stream), stream, ordered
-        call.geometry, call.reader.wants_streams = geometry[0], True
+        call.geometry, call.reader.wants_streams, call.allocates = geometry[0], True, True
         kernel.prepare(call, args).run(call)
+        return results_of(call) if call.has_pending else None
     finally:
         return_call(call)
-    return 0
 
 
 cdef object launch_with_config(object adopter, PyObject** args, Py_ssize_t count, PyObject* keywords):
     cdef Geometry geometry
     cdef tuple given
+    cdef dict named = None
     cdef Values values = Values(args, count)
     cdef bint ordered = True
-    if keywords != NULL or count < 3:
-        given, ordered = PyObject_Vectorcall(launch_parameters, args, count, keywords)
+    if count >= 3 and keywords != NULL:  # Then `stream`, `config` and `kernel` are the kernel's own names.
+        named = {name: <object>args[count + index] for index, name in enumerate(<tuple>keywords)}
+        ordered = named.pop("order_streams", True)
+    elif count < 3:
+        given, ordered, named = PyObject_Vectorcall(launch_parameters, args, count, keywords)
         values = from_tuple(given)
     from_config(&geometry, <object>values.items[1])
-    kernel = <object>values.items[2]
-    dispatch(<KernelBase>kernel if isinstance(kernel, KernelBase) else adopter.adopt(kernel), kernel, &geometry,
-             <object>values.items[0], ordered, Values(values.items + 3, values.count - 3))
+    stream, owner = <object>values.items[0], <object>values.items[2]
+    cdef KernelBase kernel = <KernelBase>owner if isinstance(owner, KernelBase) else adopter.adopt(owner)
+    values = Values(values.items + 3, values.count - 3)
+    if named:
+        arranged = with_keywords(kernel, to_tuple(values), named)
+        values = from_tuple(arranged)
+    return dispatch(kernel, owner, &geometry, stream, ordered, values)
 
 
-def launch(stream, config, kernel, *args, order_streams=True):
+def launch(stream, config, kernel, *args, order_streams=True, **keywords):
     """Check the arguments against the kernel's parameters, and launch it.
 
     Parameters
@@ -41,18 +49,23 @@ def launch(stream, config, kernel, *args, order_streams=True):
         kernel runs on the stream of the first array that has one, or else on the default stream.
     config : cuda.core.LaunchConfig
     kernel : Kernel or cuda.core.Kernel
-    *args
-        One for each parameter. Device arrays are used in place, and may be dropped as soon as this
-        returns. Host arrays are copied to the device, and back unless their parameter is const.
+    *args, **keywords
+        One for each parameter, by position or by its C++ name. Device arrays are used in place, and may
+        be dropped as soon as this returns. Host arrays are copied to the device, and back unless their
+        parameter is const.
     order_streams : bool
         Whether the launch waits for its arrays' streams, and they for it.
+
+    Returns
+    -------
+    The array for each `output` among the arguments: None, one array, or a tuple.
 
     Raises
     ------
     ArgumentError, LaunchError
         If an argument or the configuration is refused. Nothing has been queued.
     """
-    return (stream, config, kernel, *args), order_streams
+    return (stream, config, kernel, *args), order_streams, keywords
 
 
 cdef object launch_parameters = launch
@@ -60,7 +73,8 @@ cdef object launch_parameters = launch
 
 def make_launch(adopter):
     """The public `launch`. `adopter` is a module whose `adopt` gives a KernelBase for a kernel that is not ours."""
-    text = f"launch(stream, config, kernel, *args, order_streams=True)\n--\n\n{launch_parameters.__doc__}".encode()
+    line = "launch(stream, config, kernel, *args, order_streams=True, **keywords)"
+    text = f"{line}\n--\n\n{launch_parameters.__doc__}".encode()
     return fast_function("launch", text, <void*>launch_with_config, adopter, "cuda_mdspan")
 
 
@@ -81,12 +95,11 @@ cdef class Launcher:
 
 
 cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
+    cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
     if keywords != NULL and <tuple>keywords:
-        raise ArgumentError(
-            f"{self.kernel.name}() takes its arguments by position, not as {(<tuple>keywords)[0]}=...\n"
-            "A stream and shared memory go in the brackets, or to forall or grid_stride.")
-    dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True,
-             Values(args, PyVectorcall_NARGS(flagged_count)))
+        arranged = by_position(self.kernel, values, <tuple>keywords)
+        values = from_tuple(arranged)
+    return dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True, values)
 
 
 cdef Launcher sample_launcher = Launcher.__new__(Launcher)
@@ -111,6 +124,9 @@ cdef class KernelBase:
     cdef readonly str name
     cdef readonly Function _function  # None for a template
     cdef Instances instances
+    cdef tuple names  # of the parameters, once a call has used keywords
+    cdef dict positions
+    cdef set agreeing  # The instantiations whose parameters have been seen to have those names.
 
     def __init__(self, str name not None, code):
         self.name = name
@@ -127,12 +143,38 @@ cdef class KernelBase:
             return self._function
         if self.instances is None:
             raise ArgumentError("A kernel comes from Module.get_kernel or Kernel.from_core.")
+        call.template = self
         bind(call, None)
-        call.read()
+        call.read(0, call.count)
         cdef Function function = self.instances.find(call)
-        bind(call, function.plan)
-        call.pack()
+        if self.positions is not None and function not in self.agreeing:
+            self.check_names(function)
+        if function.plan.has_fields:  # Those are yet to be read.
+            pack_call(call, function.plan)
+        else:
+            bind(call, function.plan)
+            pack_read(call)
         return function
+
+    def _parameter_names(self):
+        if self._function is not None:
+            return tuple([parameter.name for parameter in self._function.plan.signature.with_names()])
+        return () if self.instances is None else tuple(self.instances.find_names())
+
+    cdef int set_names(self, tuple names) except -1:
+        self.names, self.agreeing = names, set()
+        self.positions = {sys.intern(name): at for at, name in enumerate(names) if name and names.count(name) == 1}
+        return 0
+
+    cdef int check_names(self, Function function) except -1:
+        """A specialization may call its parameters otherwise than the template by which keywords were bound."""
+        for at, parameter in enumerate(function.plan.signature.with_names()):
+            if self.positions.get(parameter.name, at) != at:
+                raise ArgumentError(
+                    f"{function.name}() has its parameter {parameter.name} in another place than its template "
+                    "has, so keywords are ambiguous. Give the template arguments to get_kernel.")
+        self.agreeing.add(function)
+        return 0
 
     def __getitem__(self, key):
         """``kernel[grid, block]``, with a stream and then ``shmem_size`` if wanted, gives a launcher."""
@@ -146,18 +188,25 @@ cdef class KernelBase:
         return launcher
 
     def forall(self, n, *, block=None, stream=None, shmem_size=0):
-        """A launcher with at least `n` threads along x. The kernel must check its index against `n`."""
+        """A launcher with at least `n` threads along x, or with a tuple along x, y and z.
+
+        Each may be an integer, an extent's name or a product such as "m*n". The kernel must check its index.
+        """
         return sized(self, FORALL, n, block, stream, shmem_size)
 
-    def grid_stride(self, n, *, block=None, stream=None, shmem_size=0):
-        """A launcher with the best grid for a kernel that loops over `n` elements."""
+    def grid_stride(self, n=None, *, block=None, stream=None, shmem_size=0):
+        """A launcher with the best grid for a kernel that loops over `n` elements.
+
+        `n` may be an extent's name or a product. By default it is the size of each call's largest array.
+        """
         return sized(self, GRID_STRIDE, n, block, stream, shmem_size)
 
-    def pack(self, *args):
+    def pack(self, /, *args, **keywords):
         """Check `args`, and return the bytes of each parameter. Addresses are packed as they are."""
-        return self._prepare(args)[1]
+        return self._prepare(args, keywords)[1]
 
-    def _prepare(self, tuple args):
+    def _prepare(self, tuple args, dict keywords):
+        args = with_keywords(self, args, keywords)
         cdef Call call = borrow_call()
         try:
             return self.prepare(call, from_tuple(args)), call.parameter_bytes()

@@ -1,0 +1,1 @@
+"""What belongs to one array library: allocating results. No library is imported here."""

@@ -1,0 +1,152 @@
+"""How NumPy, CuPy and torch each allocate and fill an array."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind, from_dtype, to_dtype
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.refusals import Refusal, brief, type_name
+from cuda_mdspan._model.signature import Layout, Parameter
+
+_NUMPY_ALIGNMENT = 16
+_BY_TORCH_NAME = {f"torch.{element}": element for element in CXX_NUMBERS.values()}
+
+
+class Allocator(NamedTuple):
+    """`function(shape, *args, **keywords)` is an array whose shape, as the kernel sees it, is `shape`."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: dict[str, Any] | None
+    #: The length of the last axis that a vector type adds to that shape, or 0.
+    lanes: int = 0
+
+
+class NumPy:
+    """The other two differ from this where they must."""
+
+    def allocator(self, parameter: Parameter, dtype: Any) -> Allocator:
+        element = parameter.element if dtype is None else element_of(dtype)
+        if element.kind is Kind.OPAQUE and dtype is None:
+            raise Refusal("no result", "a dtype", "Give one: output(dtype=...).")
+        # A vector type is one more axis. A struct of one number is that number.
+        lanes = parameter.element.lanes if dtype is None or element.size < parameter.element.size else 0
+        if dtype is None and lanes:
+            element, lanes = element.lane, 0 if lanes == 1 and parameter.record else lanes
+        plain = self._plain(element, dtype, parameter.alignment)
+        is_left = parameter.mapping is not None and parameter.mapping.layout is Layout.LEFT
+        if not lanes and not is_left:
+            return plain
+
+        def allocate(shape: tuple[int, ...]) -> Any:
+            order = range(len(shape))[:: -1 if is_left else 1]
+            stored = [shape[axis] for axis in order] + [lanes] * bool(lanes)
+            array = plain.function(tuple(stored), *plain.args, **plain.keywords or {})
+            return self._permute(array, (*order, *[len(shape)] * bool(lanes)))
+
+        return Allocator(allocate, (), None, lanes)
+
+    def fill(self, result: Any, value: Any) -> None:
+        """`value` is a number that the elements can hold, or else an array."""
+        if hasattr(value, "__dlpack__"):
+            if not isinstance(value, (np.ndarray, type(result))) or np.ma.isMaskedArray(value):
+                kinds = " or ".join({type_name(result), "numpy.ndarray"})
+                raise Refusal("fill", f"is a {type_name(value)}", f"Give a number or a {kinds}.")
+            if tuple(value.shape) != tuple(result.shape) or element_of(value.dtype) != element_of(
+                result.dtype
+            ):
+                found, wanted = (f"{each.dtype} of shape {tuple(each.shape)}" for each in (value, result))
+                raise Refusal("fill", f"is {found}, and the result is {wanted}", "Convert or broadcast it.")
+        self._assign(result, value)
+
+    def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
+        if alignment > _NUMPY_ALIGNMENT:
+            return Allocator(_aligned, (_numpy_dtype(element, dtype), alignment), None)
+        return Allocator(np.empty, (_numpy_dtype(element, dtype),), None)
+
+    def _permute(self, array: Any, order: tuple[int, ...]) -> Any:
+        return array.transpose(order)
+
+    def _assign(self, result: Any, value: Any) -> None:
+        if result.dtype.kind == "V" and result.dtype.type is np.void and isinstance(value, int):
+            value = np.zeros((), result.dtype)
+        result[...] = value
+
+
+class CuPy(NumPy):
+    def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
+        return Allocator(sys.modules["cupy"].ndarray, (_numpy_dtype(element, dtype),), None)
+
+    def _assign(self, result: Any, value: Any) -> None:
+        cupy = sys.modules["cupy"]
+        if isinstance(value, int) and value == 0:  # This serves records too, which CuPy's kernels do not.
+            result.data.memset_async(0, result.nbytes)
+        else:
+            result[...] = cupy.asarray(value) if isinstance(value, np.ndarray) else value
+
+
+class Torch(NumPy):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
+        torch = sys.modules["torch"]
+        name = "int8" if element == Element(Kind.BYTE, 1) else str(element)
+        own = dtype if isinstance(dtype, torch.dtype) else getattr(torch, name, None)
+        if own is None:
+            raise Refusal("no result", f"a dtype of torch for {element}", "Pass an array in its place.")
+        return Allocator(torch.empty, (), {"dtype": own, "device": self._device})
+
+    def _permute(self, array: Any, order: tuple[int, ...]) -> Any:
+        return array.permute(order)
+
+    def _assign(self, result: Any, value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            value = sys.modules["torch"].from_numpy(value.copy())
+        if hasattr(value, "detach"):
+            result.copy_(value.detach())
+        else:
+            result.fill_(value.item() if isinstance(value, np.generic) else value)
+
+
+def library_of(like: Any, is_on_host: bool) -> NumPy:
+    """The library for the results of a call whose first array is `like`, which is None if it has none."""
+    if isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return Torch(like.device)
+    if isinstance(like, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return CuPy()
+    if is_on_host and not type_name(like).startswith("jax."):
+        return NumPy()
+    raise Refusal(
+        "no result",
+        f"a first array of NumPy, CuPy or torch, where this call's is a {type_name(like)}",
+        "Pass an array in its place.",
+    )
+
+
+def element_of(dtype: Any) -> Element:
+    """The element of a dtype of any of the three."""
+    try:
+        if type_name(dtype) == "torch.dtype":
+            return _BY_TORCH_NAME.get(str(dtype), Element(Kind.OPAQUE, dtype.itemsize))
+        return from_dtype(np.dtype(dtype))
+    except (TypeError, ValueError):
+        raise ArgumentError(f"output(): {brief(dtype)} is no dtype of NumPy or torch.") from None
+
+
+def _numpy_dtype(element: Element, given: Any) -> np.dtype[Any]:
+    if given is not None and type_name(given) != "torch.dtype":
+        return np.dtype(given)
+    dtype = to_dtype(element)
+    if dtype.type is np.void and element.kind is not Kind.RECORD:
+        raise Refusal("no result", f"a dtype of NumPy for {element}", "Import ml_dtypes, which has them.")
+    return dtype
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int) -> np.ndarray[Any, Any]:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % alignment)

@@ -1,0 +1,175 @@
+"""Completes a call: allocates its results, and gives a number that was left out its extent's value."""
+
+
+@cython.final
+cdef class Output:
+    """Stands for a result that a launch allocates. `cuda_mdspan.output` makes one."""
+
+    cdef object library_of
+    cdef tuple shape
+    cdef object dtype, element, fill
+    # A graph has a copy of its own, which holds the result and what each replay copies into that first.
+    cdef Fixed result, start
+
+    def __init__(self, library_of, tuple shape, dtype, element, fill):
+        self.library_of, self.shape, self.dtype, self.element, self.fill = library_of, shape, dtype, element, fill
+
+    def __repr__(self):
+        return "output()" if self.shape is None else f"output({self.shape})"
+
+
+@cython.final
+cdef class Allocator:
+    """How a leaf's results were last allocated, and what for."""
+
+    cdef object kind, dtype
+    cdef int device
+    cdef object library, function
+    cdef tuple args
+    cdef object keywords
+    cdef int64_t lanes
+
+
+cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const Array* first):
+    like = output.fill if first == NULL else <object>first.producer
+    cdef int device = NO_DEVICE if first == NULL else first.device
+    cdef Allocator found = call.plan.allocators[leaf - call.plan.leaves.data()]
+    if found is not None and found.kind is type(like) and found.device == device and found.dtype is output.dtype:
+        if first != NULL:
+            return found
+    found = Allocator.__new__(Allocator)
+    found.kind, found.device, found.dtype = type(like), device, output.dtype
+    found.library = output.library_of(like, first == NULL or first.memory == HOST)
+    found.function, found.args, found.keywords, found.lanes = found.library.allocator(
+        <object>leaf.source, output.dtype)
+    if first != NULL:
+        call.plan.allocators[leaf - call.plan.leaves.data()] = found
+    return found
+
+
+cdef tuple derive_shape(Call call, const Leaf* leaf):
+    cdef const Extent* known
+    cdef int64_t rule
+    cdef list shape = []
+    cdef int entry
+    if leaf.rule_length < 0 and leaf.form != FORM_MDSPAN:
+        raise Refusal("no result", "a shape", "Give one: output(shape).")
+    for entry in range(leaf.rank if leaf.rule_length < 0 else leaf.rule_length):
+        rule = FREE if leaf.rule_length < 0 else leaf.rule[entry]
+        if rule >= 0:
+            shape.append(rule)
+        elif rule < FREE and (known := find_extent(call, named(rule))) != NULL:
+            if known.symbol != ELLIPSIS:
+                shape.append(known.value)
+            else:
+                shape += [call.arguments[known.argument].array.shape[known.axis + at] for at in range(known.value)]
+        elif rule != named(ELLIPSIS) and len(shape) < leaf.rank and leaf.axes[len(shape)].static_extent != DYNAMIC:
+            shape.append(leaf.axes[len(shape)].static_extent)
+        else:
+            what = f"the extent of axis {len(shape)}" if rule == FREE else f"a value for {symbol_names[named(rule)]}"
+            raise Refusal("no result", what, "Give the shape: output(shape).")
+    return tuple(shape)
+
+
+cdef object allocate(Allocator allocator, tuple shape, object fill):
+    cdef bint entered = devices > 1 and enter_if_present(allocator.device)
+    try:
+        result = PyObject_Call(allocator.function, (shape,) + allocator.args,
+                               <PyObject*>NULL if allocator.keywords is None else <PyObject*>allocator.keywords)
+        if fill is not None:
+            allocator.library.fill(result, fill)
+        return result
+    finally:
+        leave_device(entered)
+
+
+cdef int check_fill(const Leaf* leaf, Output output) except -1:
+    """A number must be one that an argument of the elements' type could be. Records start as 0 or as an array."""
+    cdef Element element = leaf.element if output.element is None else to_element(output.element)
+    cdef char[16] unused
+    fill = output.fill
+    if fill is None or hasattr(fill, "__dlpack__") or (type(fill) is int and fill == 0):
+        return 0
+    if element.lanes:
+        element = Element(element.size // element.lanes, 0, element.lane_kind, KIND_OPAQUE)
+    try:
+        if not (is_integer(element.kind) or is_real(element.kind) or element.kind == KIND_COMPLEX):
+            raise Refusal("not a value")
+        return pack_number(element, fill, classify(fill).category, unused)
+    except Refusal:
+        raise Refusal("fill", f"is {brief(fill)}, which {from_element(element)} cannot hold",
+                      "Give a number that it holds, or an array.") from None
+
+
+cdef int add_result(Call call, int index, const Array* first) except -1:
+    cdef Argument* argument = &call.arguments[index]
+    cdef const Leaf* leaf = argument.leaf
+    cdef Output output = <Output>argument.value
+    if not (leaf.takes_array and leaf.writable):
+        raise Refusal("not a result")
+    cdef Allocator allocator = find_allocator(call, leaf, output, first)
+    cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf)
+    # A shape that is given may be the array's own, which ends with a vector type's axis.
+    if output.shape is not None and allocator.lanes and len(shape) > (leaf.rank if leaf.form == FORM_MDSPAN else 1):
+        shape = shape[:len(shape) - 1] if shape[len(shape) - 1] == allocator.lanes else shape
+    check_fill(leaf, output)
+    if not call.allocates:
+        return 0
+    result = allocate(allocator, shape, output.fill)
+    call.parts.append(result)
+    argument.value, argument.origin = <PyObject*>result, RESULT if output.fill is None else FILLED_RESULT
+    call.read(index, index + 1)
+    call.pack(index, index + 1)
+    match_argument(call, index)
+    if call.is_recorded:
+        record_result(call, index, output, None if output.fill is None else allocate(allocator, shape, output.fill))
+    return 0
+
+
+cdef int add_number(Call call, int index) except -1:
+    cdef Argument* argument = &call.arguments[index]
+    cdef const Extent* known = find_extent(call, argument.leaf.extent_symbol)
+    if known == NULL:
+        raise _refusals.missing_argument(call.name, call.plan.signature, argument.position)
+    number = <object>known.value
+    call.parts.append(number)
+    argument.value, argument.category = <PyObject*>number, PYTHON_INT
+    return call.pack(index, index + 1)
+
+
+cdef int complete(Call call) except -1:
+    """Results whose shape is given come first, since the other results and the numbers may follow from them."""
+    cdef const Array* first = NULL
+    cdef Argument* argument
+    cdef int index = 0, turn
+    for index in range(call.count - 1, -1, -1):
+        argument = &call.arguments[index]
+        if argument.outcome == READ:
+            first = &argument.array
+        elif argument.category == LEFT_OUT and argument.leaf.extent_symbol < 0:
+            raise _refusals.missing_argument(call.name, call.plan.signature, argument.position)
+    try:
+        for turn in range(3):
+            for index in range(call.count):
+                argument = &call.arguments[index]
+                if argument.category == LEFT_OUT and turn == 2:
+                    add_number(call, index)
+                elif argument.category == OUTPUT and turn == ((<Output>argument.value).shape is None):
+                    add_result(call, index, first)
+    except Refusal as refusal:
+        call.refuse(index, refusal)
+    return 0
+
+
+cdef object results_of(Call call):
+    """None, the one result, or a tuple of them."""
+    found = None
+    cdef list several = None
+    for index in range(call.count if call.has_pending else 0):
+        if call.arguments[index].origin != GIVEN_ARRAY:
+            if found is not None and several is None:
+                several = [found]
+            found = <object>call.arguments[index].value
+            if several is not None:
+                several.append(found)
+    return found if several is None else tuple(several)

@@ -1,0 +1,98 @@
+"""Completes a geometry from a call's extents and a kernel's limits."""
+
+cdef enum:
+    DEFAULT_BLOCK = 256
+    WARP = 32
+    # A thread's share of a long grid-stride loop. Blocks that live longer drift apart and lose up to a
+    # twentieth of the bandwidth; shorter ones spend too much on getting started.
+    BYTES_PER_THREAD = 128
+    MOST_WAVES = 256
+
+
+cdef inline int multiply(Call call, int entry, int64_t* value) except -1:
+    cdef const Extent* known
+    cdef const vector[int]* names = &products[call.geometry.products[entry]]
+    for index in range(names.size()):
+        known = find_extent(call, names.at(index)) if call.plan.has_names else <const Extent*>NULL
+        if known == NULL:
+            raise _limits.unknown_extent(call.name, symbol_names[names.at(index)], [
+                symbol_names[extent.symbol] for extent in call.extents if call.plan.has_names])
+        if mul_overflow(value[0], known.value, value):
+            value[0] = INT64_MAX
+    return 0
+
+
+cdef int resolve_geometry(Call call) except -1:
+    cdef Geometry* geometry = &call.geometry
+    cdef int axis
+    cdef bint is_given = geometry.sizing == GIVEN
+    if geometry.count[0] < 0:
+        for index in range(call.count):
+            if call.arguments[index].outcome == READ:
+                geometry.count[0] = max(geometry.count[0], element_count(&call.arguments[index]))
+        if geometry.count[0] < 0:
+            raise LaunchError(f"{call.name}(): the call has no array whose elements grid_stride() could count.")
+    for axis in range(3):
+        if geometry.products[axis]:
+            multiply(call, axis, &geometry.grid[axis] if is_given else &geometry.count[axis])
+            check_limit(GRID_DIMS, axis, geometry.grid[axis])
+    for axis in range(3):
+        if geometry.products[3 + axis]:
+            multiply(call, 3 + axis, &geometry.block[axis])
+            check_limit(BLOCK_DIMS, axis, geometry.block[axis])
+            if geometry.block[axis] == 0:  # No threads are no work, as no blocks are.
+                geometry.block[axis], geometry.grid[0], geometry.count[0] = 1, 0, 0
+    geometry.is_open = False
+    return multiply(call, 6, &geometry.shared) if geometry.products[6] else 0
+
+
+cdef inline int64_t blocks_for(int64_t count, int64_t width) noexcept:
+    return count // width + (count % width != 0)
+
+
+cdef void choose_block(Geometry* geometry, int64_t threads) noexcept:
+    """A warp along x, which keeps its accesses together, and the other threads where there is work for them."""
+    cdef int64_t* block = geometry.block
+    cdef int axis, turn
+    block[0] = block[1] = block[2] = 1
+    for turn in range(4):
+        axis = turn % 3
+        while (block_threads(geometry) * 2 <= threads and block[axis] * 2 <= (WARP if turn == 0 else MAX_BLOCK[axis])
+               and (block[axis] < geometry.count[axis] or (turn == 3 and block_threads(geometry) < WARP))):
+            block[axis] *= 2
+    # The grid is short along y and z, so a long axis there takes threads from the others.
+    for axis in range(1, 3):
+        for turn in range(3):
+            while (turn != axis and block[turn] > 1 and block[axis] < MAX_BLOCK[axis]
+                   and blocks_for(geometry.count[axis], block[axis]) > MAX_GRID[axis]):
+                block[turn], block[axis] = block[turn] // 2, block[axis] * 2
+
+
+cdef inline int fit_block(Geometry* geometry, str name, int max_threads) except -1:
+    if geometry.default_block and geometry.count_rank > 1:
+        choose_block(geometry, min(max_threads, DEFAULT_BLOCK))
+    elif geometry.default_block:
+        geometry.block[0] = min(max_threads, DEFAULT_BLOCK)
+    elif block_threads(geometry) > max_threads:
+        raise _limits.too_many_threads(name, block_threads(geometry), max_threads)
+    return 0
+
+
+cdef int64_t whole_waves(const Geometry* geometry, int64_t resident_blocks, int64_t element_size) noexcept:
+    """The blocks for a grid-stride loop on a GPU: a multiple of those that can run at once."""
+    cdef int64_t each = max(BYTES_PER_THREAD // (element_size if element_size else 4), 1)
+    cdef int64_t waves = geometry.count[0] // (resident_blocks * block_threads(geometry) * each)
+    return resident_blocks * min(max(waves, 1), MOST_WAVES)
+
+
+cdef int fit_grid(Geometry* geometry, str name, int64_t most_blocks) except -1:
+    """Sizes the grid from the count. A grid-stride loop gets no more than `most_blocks`."""
+    cdef int axis
+    if geometry.sizing == GRID_STRIDE:
+        geometry.grid[0] = min(blocks_for(geometry.count[0], block_threads(geometry)), most_blocks)
+        return 0
+    for axis in range(geometry.count_rank):
+        geometry.grid[axis] = blocks_for(geometry.count[axis], geometry.block[axis])
+        if geometry.grid[axis] > MAX_GRID[axis]:
+            raise _limits.too_many_blocks(name, axis, geometry.count[axis], geometry.block[axis])
+    return 0
