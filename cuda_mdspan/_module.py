@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
+from cuda_mdspan._compile.includes import are_current, own_headers, require_same
 from cuda_mdspan._compile.options import Options, read_options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._kernel import Kernel
 from cuda_mdspan._model.errors import Error
 from cuda_mdspan._model.pickling import VERSION, check_version
+from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.settings import switch
 from cuda_mdspan._reflect.names import check_name
 from cuda_mdspan._targets import make_target
@@ -79,7 +81,11 @@ class Module:
         self._settings = {"options": options, "names": names, "target": target, "check_bounds": check_bounds}
         self._lock = threading.RLock()
         self._kernels: dict[str, Kernel] = {}
-        self._catalog = Catalog(make_target(target, source, options, check_bounds), source, names, self._lock)
+        with no_fork():
+            self._catalog = Catalog(
+                make_target(target, source, options, check_bounds), source, names, self._lock
+            )
+        self._headers = own_headers(self._catalog.stamps)
 
     @property
     def target(self) -> str:
@@ -93,10 +99,11 @@ class Module:
         that are left out, or given as ``auto``, are inferred from each call.
         """
         name = check_name(name, "kernel")
-        with self._lock:
-            if name not in self._kernels:
-                self._kernels[name] = Kernel(name, self._catalog.find(name), self.get_kernel)
-            return self._kernels[name]
+        if name not in self._kernels:
+            with no_fork(), self._lock:
+                if name not in self._kernels:
+                    self._kernels.setdefault(name, Kernel(name, self._catalog.find(name), self.get_kernel))
+        return self._kernels[name]
 
     def set_global(self, name: str, value: object) -> None:
         """Set a ``__device__`` or ``__constant__`` variable, once the launches so far are done.
@@ -104,20 +111,20 @@ class Module:
         `value` is checked as an argument of the variable's type would be. An array variable takes an
         array of its shape and element type, or nested sequences.
         """
-        with self._lock:
+        with no_fork(), self._lock:
             self._catalog.variables.set(name, value)
 
     def get_global(self, name: str) -> Any:
         """A copy of a variable, as a NumPy scalar or array, once the launches so far are done."""
-        with self._lock:
+        with no_fork(), self._lock:
             return self._catalog.variables.get(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
+        with no_fork(), self._lock:
             if held := ", ".join(self._catalog.variables.arrays):
                 raise Error(f"{held} holds an address, which means nothing when unpickled.")
             state = {"version": VERSION, "source": vars(self._source), "settings": self._settings}
-            return state | {"values": dict(self._catalog.variables.values)}
+            return state | {"headers": self._headers, "values": dict(self._catalog.variables.values)}
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, tuple):  # Version 1
@@ -125,7 +132,11 @@ class Module:
             self._compile(*recipe)
         else:
             check_version(state["version"])
-            self._compile(Source(**state["source"]), **state["settings"])
+            source, headers = Source(**state["source"]), state["headers"]
+            # The original's directory may be another machine's. The same headers may then be here.
+            is_there = are_current({path: stamp for path, _, stamp in headers})
+            self._compile(source if is_there else source.from_here(), **state["settings"])
+            require_same(headers, self._headers)
             values = state["values"]
         for name, data in values.items():
             self._catalog.variables.store(name, data)

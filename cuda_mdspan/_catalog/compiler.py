@@ -3,8 +3,10 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from cuda_mdspan._catalog import advice
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -22,33 +24,48 @@ _UNDEFINE = "".join(f"#undef {word}\n" for word in ("detail", "reflect", "tag", 
 _MAY_PASS = r"(?i)fatal|catastrophic|internal (compiler )?error|killed|out of memory|no space"
 
 
-def kernel_questions(names: Sequence[str]) -> str:
-    return reflection.ask_kernels(f"decltype(&{name})" for name in names)
+class Probe(NamedTuple):
+    """What a compile said of one kernel, which had that `number` among those that it was asked about."""
+
+    compiled: Compiled
+    number: int
+    symbol: str
+    answers: list[reflection.Answer]
+
+
+def address_of(name: str) -> str:
+    """Qualified, it does not also name what a using-directive brought in, such as our `transform`."""
+    return f"&::{name}"
 
 
 class Compiler:
-    """`first` holds the plain kernels and `names`, and the answers about the kernels in `asked`."""
+    """`first` holds the plain kernels and `names`. `probes` has what it said of some, by their addresses."""
 
     def __init__(self, target: Target, source: Source, names: Sequence[str]) -> None:
         self.target, self._source = target, source
-        self.first, self.asked = self._compile_first(names)
+        self.first, self.probes = self._compile_first(names)
         self._rejections: dict[bytes, str] = {}
 
-    def _compile_first(self, names: Sequence[str]) -> tuple[Compiled, list[str]]:
-        headers = headers_for(names)
-        asked = list(dict.fromkeys([*names, *guess_kernels(self._source.text)]))
-        bad_guess = json.dumps(["bad guess", asked, self._source.text]).encode()
-        is_worth_trying = asked and cache.recall(bad_guess) is None
-        if is_worth_trying:
-            with contextlib.suppress(Rejected):
-                return self.target.compile(asked, _UNDEFINE + kernel_questions(asked), headers), asked
-        try:
-            compiled = self.target.compile(names, "", headers)
-        except Rejected as error:
-            raise self._explain(error, names) from None
-        if is_worth_trying:
-            cache.remember(bad_guess, "")
-        return compiled, []
+    def _compile_first(self, names: Sequence[str]) -> tuple[Compiled, dict[str, Probe]]:
+        headers, listed = headers_for(names), [*dict.fromkeys(map(address_of, names))]
+        wanted = [*dict.fromkeys([*listed, *map(address_of, guess_kernels(self._source.text))])]
+        key = json.dumps(["good guesses", wanted, self._source.text]).encode()
+        guesses = json.loads(cache.recall(key) or json.dumps(wanted))
+
+        def ask(addresses: Sequence[str]) -> Compiled:
+            return self.target.compile(addresses, _UNDEFINE + _kernel_questions(addresses), headers)
+
+        compiled, asked = None, list[str]()
+        with contextlib.suppress(Rejected):
+            compiled, asked = _leave_out_faulty(guesses, ask) if guesses else (None, [])
+        if not compiled or not set(listed) <= set(asked):
+            try:
+                compiled, asked = self.target.compile(listed, "", headers), []
+            except Rejected as error:
+                raise self._explain(error, names) from None
+        if asked != guesses:
+            cache.remember(key, json.dumps(asked))
+        return compiled, _read_probes(compiled, asked)
 
     def _explain(self, error: Rejected, names: Sequence[str]) -> CompileError:
         if error.in_source or not names:
@@ -59,13 +76,26 @@ class Compiler:
             return CompileError(str(plain))
         return CompileError(
             f"Not all of the name_expressions {list(names)} name a kernel in {self._source.name}. "
-            "A template needs all its arguments there."
+            f"A template needs all its arguments there.{advice.misspellings(names)}"
         )
 
     def headers_for(self, names: Sequence[str]) -> list[str]:
         """What `names` need before the source. Its own includes may follow macros that configure them."""
         included = [path for path, stamp in (self.first.stamps or {}).items() if stamp]
         return [each for each in headers_for(names) if not any(at.endswith(f"/{each}") for at in included)]
+
+    def ask_kernels(self, addresses: Sequence[str]) -> dict[str, Probe]:
+        """Those that are at fault are left out. Raises Rejected if that leaves none."""
+        return _read_probes(
+            *_leave_out_faulty(addresses, lambda some: self.compile(some, _kernel_questions(some)))
+        )
+
+    def ask_variables(self, names: Sequence[str]) -> dict[str, list[reflection.Answer]]:
+        """As `ask_kernels`."""
+        compiled, asked = _leave_out_faulty(
+            names, lambda some: self.compile([], reflection.ask_variables(some))
+        )
+        return {asked[number]: answers for number, answers in reflection.read_answers(compiled.code).items()}
 
     def compile(self, names: Sequence[str], questions: str = "", headers: Sequence[str] = ()) -> Compiled:
         """As `Target.compile`. Some rejections lead on to a kernel, so those are cached as well."""
@@ -83,9 +113,35 @@ class Compiler:
             require_unchanged(self.first.stamps)
             is_explained = not error.in_source or re.search(r"\berror\b", str(error))
             if is_explained and not re.search(_MAY_PASS, str(error)):
-                self._rejections[key] = json.dumps([str(error), error.in_source])
+                self._rejections[key] = json.dumps([str(error), error.in_source, error.faults])
                 if self.first.identity and are_current(self.first.stamps or {}):
                     cache.remember(key, self._rejections[key])
             raise
         require_unchanged(self.first.stamps, compiled.stamps)
         return compiled
+
+
+def _kernel_questions(addresses: Sequence[str]) -> str:
+    return reflection.ask_kernels(f"decltype({address})" for address in addresses)
+
+
+def _leave_out_faulty(
+    subjects: Sequence[str], ask: Callable[[Sequence[str]], Compiled]
+) -> tuple[Compiled, list[str]]:
+    """One compile answers for many, and one that is at fault must not cost each of the others its own."""
+    while True:
+        try:
+            return ask(subjects), list(subjects)
+        except Rejected as error:
+            faulty = {number for number, _ in error.faults}
+            rest = [each for number, each in enumerate(subjects) if number not in faulty]
+            if error.in_source or len(rest) in (0, len(subjects)):
+                raise
+            subjects = rest
+
+
+def _read_probes(compiled: Compiled, addresses: Sequence[str]) -> dict[str, Probe]:
+    answers = reflection.read_answers(compiled.code)
+    return {
+        each: Probe(compiled, at, compiled.symbols[each], answers[at]) for at, each in enumerate(addresses)
+    }

@@ -8,6 +8,7 @@ from typing import Any
 from cuda import core
 from cuda.bindings import driver
 
+from cuda_mdspan._catalog import advice
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import headers_for_parameters
 from cuda_mdspan._compile.options import read_options
@@ -15,7 +16,8 @@ from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import KernelBase, check_status, current_device, on_device
 from cuda_mdspan._model.elements import Element, Kind
 from cuda_mdspan._model.errors import ArgumentError, CompileError
-from cuda_mdspan._model.refusals import brief, type_name
+from cuda_mdspan._model.process import no_fork
+from cuda_mdspan._model.refusals import brief
 from cuda_mdspan._model.signature import Form, Parameter, Signature
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.mangling import parameter_types, read_name
@@ -62,10 +64,7 @@ def declare(kernel: Any, parameters: str, preamble: str) -> CoreFunction:
 
 def _inspect(kernel: Any) -> tuple[str, tuple[int, ...]]:
     if not isinstance(kernel, core.Kernel):
-        raise ArgumentError(
-            f"Expected a kernel from Module.get_kernel or from cuda.core, not {type_name(kernel)}.\n"
-            "A launch is written launch(stream, config, kernel, *args)."
-        )
+        raise advice.not_a_kernel(kernel)
     with on_device(current_device()):
         status, symbol = driver.cuKernelGetName(kernel.handle)
         check_status(status, "Finding a kernel's name")
@@ -110,7 +109,8 @@ def _reflect(name: str, parameters: str, preamble: str) -> Signature:
     text += f'#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
     target = make_target("cuda", Source(text, "The parameter list"), read_options(None), False)
     try:
-        code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code
+        with no_fork():
+            code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code
     except Rejected as error:
         raise CompileError(str(error)) from None
     return reflection.to_signature(name, reflection.read_answers(code)[0])

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._launch.native import Function, Instances
+from cuda_mdspan._model.elements import Kind
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect import inference
 from cuda_mdspan._reflect.mangling import template_arguments
-from cuda_mdspan._reflect.patterns import Pattern
+from cuda_mdspan._reflect.patterns import Pattern, holes_in
 from cuda_mdspan._reflect.types import split_template
 
 
@@ -63,7 +64,7 @@ class Template:
             ) from None
         required = fitting[0].length
         if missing := [position for position in range(required) if position not in known]:
-            raise self._cannot_infer(missing)
+            raise self._untyped(missing, fitting[-1], call) or self._cannot_infer(missing)
         # A default that stands before an inferred argument must be spelled out. It may use earlier ones.
         for position in range(max(known, default=0)):
             if position not in known:
@@ -82,6 +83,24 @@ class Template:
 
     def _label(self, position: int) -> str:
         return self._labels.get(position, f"template argument {position + 1}")
+
+    def _untyped(self, missing: list[int], pattern: Pattern, call: Sequence[Traits]) -> ArgumentError | None:
+        """The error for an argument that would have settled one of `missing`, if it had a C++ type."""
+        for number, (parameter, traits) in enumerate(zip(pattern.parameters, call, strict=True), 1):
+            positions = holes_in(parameter) & set(missing)
+            if traits.element.kind is not Kind.OPAQUE or not positions:
+                continue
+            if traits.sort is Sort.ARRAY:
+                return ArgumentError(
+                    f"{self._name}(): {self._label(min(positions))} cannot be inferred from argument {number}"
+                    ", whose elements have no C++ type, as datetime64, timedelta64 and strings have none.\n"
+                    "Pass a view of it as numbers, such as x.view('int64') for datetime64 or timedelta64."
+                )
+            return ArgumentError(
+                f"{self._cannot_infer(missing)}\nArgument {number} is neither an array nor a number. "
+                "For a datetime64 or a timedelta64, pass x.view('int64')."
+            )
+        return None
 
     def _cannot_infer(self, missing: list[int]) -> ArgumentError:
         example = [

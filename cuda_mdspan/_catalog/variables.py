@@ -1,6 +1,7 @@
 """A module's `__device__` and `__constant__` variables, across all its images."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from cuda_mdspan._model.elements import to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.signature import Form
 from cuda_mdspan._reflect import reflection
-from cuda_mdspan._reflect.mangling import is_local_to, variable_name
-from cuda_mdspan._reflect.names import check_name
+from cuda_mdspan._reflect.mangling import is_local_to, is_static_local, variable_name
+from cuda_mdspan._reflect.names import check_name, is_plain_code
 from cuda_mdspan._reflect.reflection import Variable
 from cuda_mdspan._targets import Image
 
@@ -26,6 +27,7 @@ class Variables:
     def __init__(self, compiler: Compiler) -> None:
         self._compiler, self._target = compiler, compiler.target
         self._types: dict[str, Variable] = {}
+        self._answers: dict[str, list[reflection.Answer] | None] = {}
         # Each image with the symbols of its variables by name. The last one is that which kernels write.
         self._images: list[tuple[Image, dict[str, str]]] = []
         self._runs_kernels = False
@@ -44,19 +46,41 @@ class Variables:
             for symbol in found
             if (name := variable_name(symbol)) and not is_local_to(symbol, kernels)
         }
-        for name, symbol in symbols.items():
-            is_shared = self._runs_kernels and any(name in known for _, known in self._images)
-            if is_shared and not found[symbol] and self._is_writable(name):
+        unsure = {name: symbol for name, symbol in symbols.items() if not found[symbol]}
+        # A signal handler or a finalizer may add an image or set a value meanwhile.
+        count, values = -1, dict[str, bytes]()
+        while (count, values) != (len(self._images), self.values):
+            count, values = len(self._images), dict(self.values)
+            if self._runs_kernels and (name := self._find_written(image, unsure)):
                 raise CompileError(
                     f"{kernel} would be compiled apart from the module's other kernels, and so have its own "
                     f"copy of the __device__ variable {name}.\n"
                     "To share it, list every instantiation up front: "
                     f"Module(..., name_expressions=[{kernel!r}, ...])."
                 )
-        for name in self.values.keys() & symbols.keys():
-            image.write(symbols[name], self.values[name])
+            for name in values.keys() & symbols.keys():
+                image.write(symbols[name], values[name])
         self._images.append((image, symbols))
         self._runs_kernels |= bool(kernels)
+
+    def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
+        """One of a new image's variables that an earlier image has too, and that kernels may write."""
+        shared = [name for name in symbols if any(name in known for _, known in self._images)]
+        self._ask([name for name in shared if not is_static_local(symbols[name])])
+        for name in shared:
+            if answers := self._answers.get(name):
+                if not reflection.is_const(answers):
+                    return name
+            # The compiler cannot be asked about what has no name outside, such as a function's static.
+            elif image.may_write(name) or any(
+                old.may_write(name) for old, known in self._images if name in known
+            ):
+                return name
+        return None
+
+    def are_const(self, names: Sequence[str]) -> list[bool]:
+        self._ask(names)
+        return [reflection.is_const(answers) if (answers := self._answers[name]) else False for name in names]
 
     def set(self, name: str, value: object) -> None:
         name = self._known(name)
@@ -87,8 +111,8 @@ class Variables:
         return np.frombuffer(bytearray(data), dtype.base).reshape(shape + dtype.shape)[()]
 
     def _known(self, name: str) -> str:
-        name = check_name(name, "variable")
         known = sorted({name for _, symbols in self._images for name in symbols})
+        name = name if isinstance(name, str) and name in known else check_name(name, "variable")
         if name not in known:
             raise CompileError(
                 f"There is no __device__ or __constant__ variable {name!r} in the compiled code. "
@@ -98,16 +122,18 @@ class Variables:
 
     def _type(self, name: str) -> Variable:
         if name not in self._types:
-            try:
-                code = self._compiler.compile([], reflection.ask_variable(name)).code
-            except Rejected:
-                raise CompileError(f"The variable {name} cannot be named from outside the source.") from None
-            self._types[name] = reflection.to_variable(name, reflection.read_answers(code)[0])
+            self._ask([name])
+            if not (answers := self._answers[name]):
+                raise CompileError(f"The variable {name} cannot be named from outside the source.")
+            self._types[name] = reflection.to_variable(name, answers)
         return self._types[name]
 
-    def _is_writable(self, name: str) -> bool:
-        """A function's static cannot be named from outside, so the compiler cannot be asked about it."""
-        try:
-            return not self._type(check_name(name, "variable")).is_const
-        except CompileError:
-            return True
+    def _ask(self, names: Sequence[str]) -> None:
+        fresh, found = [name for name in names if name not in self._answers], {}
+        if nameable := list(filter(is_plain_code, fresh)):
+            try:
+                found = self._compiler.ask_variables(nameable)
+            except Rejected:  # It did not say which is at fault.
+                for name in nameable if nameable[1:] else ():
+                    self._ask([name])
+        self._answers |= {name: found.get(name) for name in fresh if name not in self._answers}

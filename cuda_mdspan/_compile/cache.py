@@ -19,6 +19,7 @@ from cuda.core.utils import FileStreamProgramCache
 
 from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._model.settings import switch
 from cuda_mdspan._version import __version__
 
@@ -124,7 +125,7 @@ def clear() -> None:
 def save_source(text: str, name: str) -> str:
     """Saves a source string where a debugger can open it, at the same path in every process."""
     digest = hashlib.sha256(text.encode()).hexdigest()[:24]
-    for find_root in (functools.partial(_private_folder, "sources"), _temporary_folder):
+    for find_root in (functools.partial(_private_folder, "sources"), temporary_folder):
         with contextlib.suppress(OSError):
             if root := find_root():
                 return _save(root, root / digest / name, text.encode())
@@ -145,9 +146,10 @@ def _save(root: Path, path: Path, data: bytes) -> str:
 
 
 @functools.cache
-def _temporary_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="cuda-mdspan-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+def temporary_folder() -> Path:
+    """It lasts as long as this process, whatever a forked child does."""
+    folder, owner = tempfile.mkdtemp(prefix="cuda-mdspan-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     return Path(folder)
 
 
@@ -170,6 +172,7 @@ def _load(folder: Path, key: bytes) -> Compiled | None:
     try:
         entry: bytes = FileStreamProgramCache(folder).get(key, b"")
     except OSError as error:
+        pass_on_interruption(error)
         logger.info("the cache cannot be read: %s", error)
         return None
     digest, payload = entry[len(_FORMAT) :][:_DIGEST_BYTES], entry[len(_FORMAT) + _DIGEST_BYTES :]
@@ -187,4 +190,5 @@ def _store(folder: Path, key: bytes, compiled: Compiled, stamps: Stamps) -> None
         store = FileStreamProgramCache(folder, max_size_bytes=MAX_BYTES)
         store[key] = _FORMAT + hashlib.sha256(key + payload).digest() + payload
     except OSError as error:
+        pass_on_interruption(error)
         logger.info("the cache cannot be written: %s", error)

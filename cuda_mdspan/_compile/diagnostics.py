@@ -1,9 +1,10 @@
 """The compiler's messages, with what concerns our own generated code taken out."""
 
 import re
+from collections.abc import Sequence
 
 from cuda_mdspan._model.errors import CompileError
-from cuda_mdspan._reflect.reflection import PROBE_FILE
+from cuda_mdspan._reflect.reflection import FIRST_LINE, PROBE_FILE
 
 _OURS = f"{PROBE_FILE}|__nv_name_map"
 
@@ -31,16 +32,26 @@ _HINTS = {
     r"cuda_mdspan/detail/[\w/]+\.cuh\(\d+\): error: expected": (
         "A macro may be at fault. Include <cuda_mdspan/mdspan.cuh> before you define your own."
     ),
+    r"'(wgmma|setmaxnreg)[^']*' not supported on": (
+        "Only Hopper GPUs have that instruction, and only with the option {'arch': 'sm_90a'}."
+    ),
+    r"'(tcgen05|\.block_scale|\.kind::)[^']*' not supported on": (
+        "Only some Blackwell GPUs have that instruction, and only if `arch` names one with a final 'a', "
+        "as {'arch': 'sm_100a'} does."
+    ),
     r"without execution space annotations": "Mark a kernel __global__, and what it calls __device__.",
 }
 
 
 class Rejected(CompileError):
-    """The compiler ran, and rejected the code. `in_source` is false if only our question was at fault."""
+    """The compiler ran, and rejected the code. `in_source` is false if only our questions were at fault.
 
-    def __init__(self, message: str, in_source: bool = True) -> None:
+    `faults` has the number of each question that has an error, and that error.
+    """
+
+    def __init__(self, message: str, in_source: bool = True, faults: Sequence[tuple[int, str]] = ()) -> None:
         super().__init__(message)
-        self.in_source = in_source
+        self.in_source, self.faults = in_source, faults
 
 
 def tidy(log: str) -> str:
@@ -69,8 +80,10 @@ def _unescape(found: re.Match[str]) -> str:
         return found[0]
 
 
-def rejection(name: str, log: str) -> Rejected:
-    """The error for a failed compile of the source called `name`, from its tidied log."""
+def rejection(name: str, log: str, whole_log: str) -> Rejected:
+    """The error for a failed compile of the source called `name`, from its `log` as it was tidied."""
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, log)]
     in_source = bool(re.search(r"(?i)\b(error|fatal)( #[\w-]+)? *:", log))
-    return Rejected("\n".join([f"{name} did not compile:", log, *hints]), in_source)
+    errors = re.findall(rf"(?m)^\s*{PROBE_FILE}[(:](\d+)[\d:)]* error[^:]*: (.*)", whole_log)
+    faults = [(int(line) - FIRST_LINE, text) for line, text in errors if int(line) >= FIRST_LINE]
+    return Rejected("\n".join([f"{name} did not compile:", log, *hints]), in_source, faults)

@@ -19,6 +19,7 @@ _HEADERS = {
     "cuda_fp16.h": (["__half"], ["half"]),
     "cuda_bf16.h": (["__nv_bfloat16"], ["bfloat16"]),
     "cuda_fp8.h": (["__nv_fp8"], ["fp8"]),
+    "cuda_fp4.h": (["__nv_fp4"], ["fp4"]),
     "cuda/std/complex": (["cuda::std::complex"], ["cuda::std::complex"]),
     "cuda/std/mdspan": (["cuda::std::layout"], []),
     "cuda/mdspan": ([], ["cuda::restrict", "cuda::device", "cuda::managed", "_accessor", "_relaxed"]),

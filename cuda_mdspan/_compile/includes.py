@@ -7,9 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.process import pass_on_interruption
 
 #: For each path, what it was like. None means that nothing was there.
 Stamps = dict[str, str | None]
+
+#: A header's absolute path, its path from the working directory if it is under that, and its stamp.
+Header = tuple[str, str, str]
 
 _BY_CONTENT = "sha256:"
 # No file has this name, so a stamp for it is never current.
@@ -44,7 +48,8 @@ def stamp_includes(
                 stamps[_UNCERTAIN] = "asks"
             stamps[path] = _by_content(path)
             own.append(path)
-        except OSError:
+        except OSError as error:
+            pass_on_interruption(error)
             stamps[_UNCERTAIN] = "gone"
     folders = {*user_folders, *map(os.path.dirname, own)}
     roots = {*system_roots, "", *as_prefixes(folder or os.getcwd() for folder in folders)}
@@ -87,6 +92,27 @@ def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None
         )
 
 
+def own_headers(stamps: Stamps | None) -> list[Header]:
+    """The user's headers among `stamps`, in a form that means the same in another directory or process."""
+    paths = {path: stamp for path, stamp in (stamps or {}).items() if stamp and _is_own(stamp)}
+    here = as_prefixes([os.path.abspath("")])[0] if paths else ""
+    return [
+        (os.path.abspath(at), os.path.abspath(at).removeprefix(here), stamp) for at, stamp in paths.items()
+    ]
+
+
+def require_same(pickled: Sequence[Header], found: Sequence[Header]) -> None:
+    """Refuses an unpickled module whose headers are not the original's. They may have moved together."""
+    for these, those in ((pickled, found), (found, pickled)):
+        known = {(path, stamp) for *paths, stamp in those for path in paths}
+        for absolute, relative, stamp in these:
+            if not {(absolute, stamp), (relative, stamp)} & known:
+                raise CompileError(
+                    f"{absolute} has changed, moved or appeared since the pickled module was compiled, so "
+                    "this would be other code. Restore the header, or make a new Module."
+                )
+
+
 def _is_own(stamp: str | None) -> bool:
     return stamp is not None and stamp.startswith(_BY_CONTENT)
 
@@ -108,7 +134,8 @@ def _matches(path: str, stamp: str | None) -> bool:
         return _by_content(path) == stamp
     try:
         return _by_status(os.stat(path)) == stamp
-    except OSError:
+    except OSError as error:
+        pass_on_interruption(error)
         return False
 
 
@@ -120,5 +147,6 @@ def _by_status(status: os.stat_result) -> str:
 def _by_content(path: str) -> str | None:
     try:
         return _BY_CONTENT + hashlib.sha256(Path(path).read_bytes()).hexdigest()
-    except OSError:
+    except OSError as error:
+        pass_on_interruption(error)
         return None

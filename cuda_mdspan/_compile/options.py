@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 from cuda.core import ProgramOptions
 
+from cuda_mdspan._compile.devices import default_arch, has_cuda_started
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import type_name
 
 Options = dict[str, Any]
-
-#: What is compiled for when there is no GPU to ask and no `arch` was given.
-DEFAULT_ARCH = "sm_90"
 
 _NOT_RUNNABLE = ("link_time_optimization", "gen_opt_lto", "fdevice_syntax_only")
 
@@ -33,6 +31,9 @@ def read_options(options: object) -> Options:
     known = [field.name for field in dataclasses.fields(ProgramOptions)]
     if isinstance(options, ProgramOptions):
         options = {name: getattr(options, name) for name in known}
+        # cuda.core fills in the current device's architecture, and a pickle may meet another.
+        if has_cuda_started() and options["arch"] == default_arch():
+            del options["arch"]
     if not isinstance(options, Mapping | None):
         raise ArgumentError(
             f"options must be a cuda.core.ProgramOptions or a dict of its fields, not {type_name(options)}. "

@@ -51,7 +51,6 @@ class PrecompiledHeaders:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._headers: dict[object, Precompiled] = {}
-        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
 
     def get(self, key: object, make: Callable[[Path], Stamps | None]) -> Precompiled | None:
         """`make` writes a new one to the path that it is given, and returns its stamps if it could."""

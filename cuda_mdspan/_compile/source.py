@@ -1,5 +1,6 @@
 """The user's source text, and where its includes start from."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,15 +14,19 @@ from cuda_mdspan._model.refusals import type_name
 
 # NVRTC takes only UTF-8, so a file's other bytes go as escapes, which keep their values in a literal.
 _ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(128, 256)}
+_RAW_LITERAL = r'(?s)//[^\n]*|/\*.*?\*/|\b(?:u8|[uUL])?R"([^\s()]*)\((.*?)\)\1"|"(?:\\.|[^"\\\n])*"'
+_OWN_INCLUDE = r"#\s*include\s*+[^<]|__has_include"
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """`name` is a file's absolute path, or a label for a string, whose includes start from the cwd."""
+    """`name` is a file's absolute path, or a label for a string, whose includes start from `directory`."""
 
     text: str
     name: str = "kernel.cu"
     is_file: bool = False
+    #: Empty for the working directory of the moment.
+    directory: str = ""
 
     @classmethod
     def from_string(cls, text: object, name: str | None) -> "Source":
@@ -30,7 +35,7 @@ class Source:
             raise ArgumentError(f"The source must be a str, not {type_name(text)}.{hint}")
         if re.fullmatch(r"[^\s;#]+\.(cu|cuh|cpp|h)", text):
             raise ArgumentError(f"{text!r} is a path and not source code. Use Module.from_file(path).")
-        return cls(text.removeprefix("\ufeff"), name or cls.name)
+        return cls(text.removeprefix("\ufeff"), name or cls.name).from_here()
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Source":
@@ -40,17 +45,32 @@ class Source:
         except UnicodeDecodeError as error:
             raise CompileError(f"{name} is not text: {error}.") from None
 
+    def from_here(self) -> "Source":
+        """With its includes fixed to this working directory. Without any, it is cached alike in all."""
+        with contextlib.suppress(FileNotFoundError):
+            if not self.is_file and re.search(_OWN_INCLUDE, self.text) and os.getcwd().isprintable():
+                return dataclasses.replace(self, directory=os.getcwd())
+        return dataclasses.replace(self, directory="")
+
     def __post_init__(self) -> None:
         if found := re.search("\0" if self.is_file else "[\0\ud800-\udfff]", self.text):
             line = self.text.count("\n", 0, found.start()) + 1
             raise CompileError(f"{self.name}({line}): the character {found[0]!r} is not text.")
+        for found in re.finditer(_RAW_LITERAL, self.text) if 'R"' in self.text else ():
+            if found[2] and found[2] != found[2].translate(_ESCAPES):
+                line = self.text.count("\n", 0, found.start()) + 1
+                raise CompileError(f"{self.name}({line}): a raw string is not UTF-8. Save the file as UTF-8.")
         if re.search("[\0\n\r\ud800-\udfff]", self.name):
             raise CompileError(f"The compiler cannot take the name {self.name!r}. Rename the file or folder.")
 
     @property
+    def path(self) -> str:
+        return os.path.join(self.directory, self.name)
+
+    @property
     def folder(self) -> str:
         """Where quoted includes are looked for first. It is empty for the working directory."""
-        return os.path.dirname(self.name)
+        return os.path.dirname(self.path)
 
     def user_folders(self, options: Options) -> list[str]:
         """Where the user's headers may be. A `pre_include` is looked for in the working directory too."""

@@ -18,6 +18,8 @@ class Kind(enum.IntEnum):
     BOOL = 6
     FP8_E4M3 = 10
     FP8_E5M2 = 12
+    FP8_E8M0 = 14
+    FP4X2_E2M1 = 17  #: Two numbers in one byte.
     RECORD = 100  #: A struct, a vector type or a structured dtype.
     BYTE = 101  #: Plain `char`, a Buffer's bytes or an address, which match an integer of either sign.
     OPAQUE = 102  #: `void`, or data of a type that no kernel can name.
@@ -53,6 +55,8 @@ _DTYPE_NAMES = {
     Element(Kind.BFLOAT, 2): "bfloat16",
     Element(Kind.FP8_E4M3, 1): "float8_e4m3fn",
     Element(Kind.FP8_E5M2, 1): "float8_e5m2",
+    Element(Kind.FP8_E8M0, 1): "float8_e8m0fnu",
+    Element(Kind.FP4X2_E2M1, 1): "float4_e2m1fn_x2",
 }
 _NAMED_DTYPES = {name: element for element, name in _DTYPE_NAMES.items()}
 _NUMPY_KINDS = {"i": Kind.INT, "u": Kind.UINT, "f": Kind.FLOAT, "c": Kind.COMPLEX}
@@ -83,6 +87,8 @@ CXX_NUMBERS = {
     "__nv_bfloat16": Element(Kind.BFLOAT, 2),
     "__nv_fp8_e4m3": Element(Kind.FP8_E4M3, 1),
     "__nv_fp8_e5m2": Element(Kind.FP8_E5M2, 1),
+    "__nv_fp8_e8m0": Element(Kind.FP8_E8M0, 1),
+    "__nv_fp4x2_e2m1": Element(Kind.FP4X2_E2M1, 1),
     "cuda::std::complex<__half>": Element(Kind.COMPLEX, 4),
     "cuda::std::complex<float>": Element(Kind.COMPLEX, 8),
     "cuda::std::complex<double>": Element(Kind.COMPLEX, 16),

@@ -1,18 +1,21 @@
 """The symbols and sections of a 64-bit ELF file, which is what both targets' compilers produce."""
 
+import functools
 import struct
 from typing import NamedTuple
 
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
+_RELOCATIONS = {4: struct.Struct("<Q2I8x"), 9: struct.Struct("<Q2I")}  # by the section's type
 _SYMBOL_TABLE, _NO_BITS = 2, 8
 
-OBJECT, FUNCTION = 1, 2
+OBJECT, FUNCTION, _SECTION_SYMBOL = 1, 2, 3
 
 
 class Section(NamedTuple):
     name: str
     type: int
+    flags: int
     address: int
     offset: int
     size: int
@@ -45,12 +48,10 @@ def sections(code: bytes) -> list[Section]:
     (table,) = struct.unpack_from("<Q", code, 0x28)
     count, names = struct.unpack_from("<HH", code, 0x3C)
     rows = [_SECTION.unpack_from(code, table + index * _SECTION.size) for index in range(count)]
-    return [
-        Section(_string(code, rows[names][4] + name), kind, address, offset, size, link, info, alignment)
-        for name, kind, _, address, offset, size, link, info, alignment, _ in rows
-    ]
+    return [Section(_string(code, rows[names][4] + name), *fields) for name, *fields, _ in rows]
 
 
+@functools.lru_cache(maxsize=4)
 def symbols(code: bytes) -> list[Symbol]:
     """The whole symbol table, in the order by which relocations count."""
     parts = sections(code)
@@ -61,6 +62,20 @@ def symbols(code: bytes) -> list[Symbol]:
         for name, info, other, index, value, size in _SYMBOL.iter_unpack(table.read(code))
         for at in [index if index < len(parts) else 0]
     ]
+
+
+def relocations(code: bytes) -> dict[int, list[tuple[int, Symbol]]]:
+    """For each section by its index, the offsets in it that refer to a symbol, with that symbol."""
+    parts, table = sections(code), symbols(code)
+    # The host's compiler gives a static name as its section, which holds nothing else.
+    contents = {symbol.shndx: symbol for symbol in table if symbol.type in (OBJECT, FUNCTION)}
+    table = [contents.get(each.shndx, each) if each.type == _SECTION_SYMBOL else each for each in table]
+    found: dict[int, list[tuple[int, Symbol]]] = {}
+    for part in parts:
+        if part.type in _RELOCATIONS and not parts[part.info].name.startswith((".debug", ".nv_debug")):
+            rows = _RELOCATIONS[part.type].iter_unpack(part.read(code))
+            found.setdefault(part.info, []).extend((offset, table[number]) for offset, _, number in rows)
+    return found
 
 
 def _string(code: bytes, start: int) -> str:

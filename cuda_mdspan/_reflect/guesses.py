@@ -14,6 +14,16 @@ _FUNCTION = re.compile(r"\b(?!__)([^\W\d]\w*)\s*\(")
 
 
 def guess_kernels(text: str) -> list[str]:
+    definitions, templates = _definitions(text)
+    return [name for name, count in definitions.items() if count == 1 and name not in templates]
+
+
+def seems_overloaded(text: str, name: str) -> bool:
+    return _definitions(text)[0][name] > 1
+
+
+def _definitions(text: str) -> tuple[Counter[str], set[str]]:
+    """How often each kernel is defined, and which are templates."""
     scopes: list[str] = []
     definitions: Counter[str] = Counter()
     templates = set()
@@ -29,4 +39,4 @@ def guess_kernels(text: str) -> list[str]:
                 templates.add(name)
         namespace = _NAMESPACE.search(head)
         scopes.append(f"{namespace[1]}::" if namespace else "")
-    return [name for name, count in definitions.items() if count == 1 and name not in templates]
+    return definitions, templates

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cuda_mdspan._model.elements import Element, Kind, cxx_name
 from cuda_mdspan._model.traits import Sort, Traits
-from cuda_mdspan._reflect.patterns import HOLE, Pattern, has_holes
+from cuda_mdspan._reflect.patterns import HOLE, Pattern, holes_in
 from cuda_mdspan._reflect.reflection import VECTORS, VIEW_LAYOUT
 from cuda_mdspan._reflect.types import POINTER, Type
 
@@ -39,7 +39,7 @@ _Matches = Iterator[tuple[Type, str, str | None]]
 def needs_shape(parameter: Type) -> bool:
     """Whether a static extent of this parameter is a template argument."""
     part = parameter.arguments[1] if _is_mdspan(parameter) else parameter
-    return part.name.endswith(("::extents", "::span")) and any(map(has_holes, part.arguments[1:]))
+    return part.name.endswith(("::extents", "::span")) and any(map(holes_in, part.arguments[1:]))
 
 
 def infer(pattern: Pattern, call: Sequence[Traits], *, allow_const: bool) -> dict[int, str]:

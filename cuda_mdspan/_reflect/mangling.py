@@ -52,10 +52,14 @@ def variable_name(symbol: str) -> str | None:
     return source_name(symbol) or str(parse(re.sub(_UNNAMED, "", demangle(symbol) or symbol)))
 
 
+def is_static_local(variable: str) -> bool:
+    return variable.startswith("_ZZ")
+
+
 def is_local_to(variable: str, functions: Container[str]) -> bool:
     """Whether the symbol `variable` is a static inside one of the symbols `functions`."""
     heads = (variable[3:end] for end, letter in enumerate(variable) if letter == "E")
-    return variable.startswith("_ZZ") and any(
+    return is_static_local(variable) and any(
         f"_Z{head}" in functions or head.lstrip("0123456789") in functions for head in heads
     )
 

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cuda_mdspan._reflect.reflection import NAMESPACE, read_answers
+from cuda_mdspan._reflect.reflection import NAMESPACE, ask, read_answers
 from cuda_mdspan._reflect.types import Type
 
 HEADER = "cuda_mdspan/detail/reflect/pattern.cuh"
@@ -32,22 +32,23 @@ class Pattern(NamedTuple):
     parameters: tuple[Type, ...]
 
 
-def has_holes(part: Type) -> bool:
-    return part.name == HOLE or any(map(has_holes, part.arguments))
+def holes_in(part: Type) -> set[int]:
+    """The positions of the template arguments that a type has holes for."""
+    return {int(part.arguments[0].name)} if part.name == HOLE else set().union(*map(holes_in, part.arguments))
 
 
-def find_patterns(name: str, given: Sequence[str], ask: Callable[[str], bytes]) -> list[Pattern]:
+def find_patterns(name: str, given: Sequence[str], compile: Callable[[str], bytes]) -> list[Pattern]:
     """A pattern for each length of template argument list that `name` takes, shortest first.
 
-    `given` holds the leading arguments, with "auto" for open ones. `ask` compiles our questions.
+    `given` holds the leading arguments, with "auto" for open ones. `compile` compiles our questions.
     """
     holes = given.count("auto")
-    found = _try(name, given, ask, _guesses((_TAG, _VALUE), holes, max(holes, _USUAL_OPEN)))
+    found = _try(name, given, compile, _guesses((_TAG, _VALUE), holes, max(holes, _USUAL_OPEN)))
     if not found:
         kinds = (_TAG, _VALUE, *_STAND_INS)
-        found = _try(name, given, ask, _guesses(kinds, holes, _MOST_CONSTRAINED))
+        found = _try(name, given, compile, _guesses(kinds, holes, _MOST_CONSTRAINED))
     if not found or found[-1].length - len(given) + holes == _USUAL_OPEN:
-        found += _try(name, given, ask, _guesses((_TAG, _VALUE), max(holes, _USUAL_OPEN) + 1, MOST_OPEN))
+        found += _try(name, given, compile, _guesses((_TAG, _VALUE), max(holes, _USUAL_OPEN) + 1, MOST_OPEN))
     return found
 
 
@@ -59,14 +60,15 @@ def _guesses(kinds: Sequence[str], fewest: int, most: int) -> Iterator[tuple[str
 
 
 def _try(
-    name: str, given: Sequence[str], ask: Callable[[str], bytes], guesses: Iterator[tuple[str, ...]]
+    name: str, given: Sequence[str], compile: Callable[[str], bytes], guesses: Iterator[tuple[str, ...]]
 ) -> list[Pattern]:
     holes = [position for position, text in enumerate(given) if text == "auto"]
     holes += range(len(given), len(given) + MOST_OPEN)
     tried = [dict(zip(holes, each, strict=False)) for each in guesses]
     patterns: dict[int, Pattern] = {}
     questions = "".join(_question(number, name, given, kinds) for number, kinds in enumerate(tried))
-    for number, answers in sorted(read_answers(ask(questions)).items()):
+    questions += ask(f"decltype(cuda_mdspan_guess_{number}(0))" for number in range(len(tried)))
+    for number, answers in sorted(read_answers(compile(questions)).items()):
         length = len({*range(len(given)), *tried[number]})
         parameters = tuple(_merge(*each.types or [Type("?")] * 2, kinds=tried[number]) for each in answers)
         patterns.setdefault(length, Pattern(length, parameters))
@@ -88,14 +90,13 @@ def _question(number: int, name: str, given: Sequence[str], kinds: dict[int, str
                 if kind == _VALUE
                 else f"typename {NAMESPACE}::type_guess<CudaMdspanLater, {guess}>::type"
             )
-        return f"&{name}<{', '.join(arguments.values())}>"
+        return f"&::{name}<{', '.join(arguments.values())}>"
 
     # The last argument depends on Later, so that a guess with nothing open is still only a guess.
-    call = f"{NAMESPACE}::ask_pattern<{number}>({instance(0)}, {instance(1)}, CudaMdspanLater{{}})"
+    call = f"{NAMESPACE}::ask_pattern({instance(0)}, {instance(1)}, CudaMdspanLater{{}})"
     return (
         f"template <class CudaMdspanLater> __device__ auto cuda_mdspan_guess_{number}(CudaMdspanLater)"
-        f" -> decltype({call});\n__device__ char cuda_mdspan_guess_{number}(...);\n"
-        f"__device__ decltype(cuda_mdspan_guess_{number}(0)) cuda_mdspan_question_{number}{{}};\n"
+        f" -> decltype({call});\n__device__ {NAMESPACE}::unanswered<> cuda_mdspan_guess_{number}(...);\n"
     )
 
 

@@ -1,7 +1,7 @@
 """Asks the compiler what a kernel takes, through `detail/reflect/reflect.cuh`, and reads its answers."""
 
+import functools
 import struct
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ HEADER = "cuda_mdspan/detail/reflect/reflect.cuh"
 NAMESPACE = "::cuda_mdspan::detail::reflect"
 #: The file name under which questions are appended to the user's source.
 PROBE_FILE = "cuda_mdspan_probe"
+#: The line of question 0, so that an error's line says which question is at fault.
+FIRST_LINE = 1_000_000
 
 VIEW_LAYOUT = "cuda_mdspan::layout_signed_stride"
 _LAYOUTS = {
@@ -40,6 +42,8 @@ VECTORS = {"dim3": CXX_NUMBERS["unsigned int"].times(3)} | {
     for lanes in (1, 2, 3, 4)
     for alignment in ("", "_16a", "_32a")
 }
+# No Python number is converted to a scale factor or to a pair of 4-bit numbers.
+_PASSED_AS_BYTES = (Kind.RECORD, Kind.FP8_E8M0, Kind.FP4X2_E2M1)
 _HEAD = struct.Struct("<6q")
 _SPAN_MARK = 0x5A5A5A5A
 _POINTER, _MDSPAN, _SPAN, _REFERENCE = range(1, 5)  # `form` in reflect.cuh
@@ -60,51 +64,75 @@ class Variable(NamedTuple):
     is_const: bool
 
 
-def ask_kernels(pointer_types: Iterable[str]) -> str:
-    """Code that asks about each function pointer type in turn."""
-    return "".join(
-        f"__device__ {NAMESPACE}::ask_kernel<{number}, {subject}> cuda_mdspan_question_{number}{{}};\n"
-        for number, subject in enumerate(pointer_types)
+def ask(questions: Iterable[str]) -> str:
+    """Code that has the compiler emit its answers. Each question is a type of `detail/reflect/`."""
+    members = "".join(f"{question} cuda_mdspan_{number};\n" for number, question in enumerate(questions))
+    return (
+        f"struct CudaMdspanQuestions {{\n#line {FIRST_LINE}\n{members}}};\n"
+        "__device__ CudaMdspanQuestions cuda_mdspan_question{};\n"
     )
 
 
-def ask_variable(name: str) -> str:
+def ask_kernels(pointer_types: Iterable[str]) -> str:
+    return ask(f"{NAMESPACE}::ask_kernel<{each}>" for each in pointer_types)
+
+
+def ask_variables(names: Iterable[str]) -> str:
     """An explicit instantiation may name a private member, such as a class's constant."""
-    answer, subject = f"{NAMESPACE}::ask_variable", f"decltype(::{name})"
-    return (
-        f"template <class CudaMdspanT> __device__ {answer}<0, CudaMdspanT> cuda_mdspan_question{{}};\n"
-        f"template __device__ {answer}<0, {subject}> cuda_mdspan_question<{subject}>;\n"
+    answer = f"__device__ {NAMESPACE}::ask_variable"
+    head = f"template <int, class CudaMdspanT> {answer}<CudaMdspanT> cuda_mdspan_question{{}};"
+    return f"{head}\n#line {FIRST_LINE}\n" + "".join(
+        f"template {answer}<decltype(::{name})> cuda_mdspan_question<{number}, decltype(::{name})>;\n"
+        for number, name in enumerate(names)
     )
 
 
 def read_answers(code: bytes) -> dict[int, list[Answer]]:
     """The parameters of each question that was answered, by its number."""
-    types: dict[int, dict[int, tuple[Type, ...]]] = defaultdict(dict)
-    numbers: dict[tuple[int, ...], bytes] = {}
+    found: dict[int, list[Answer]] = {}
+    relocations = elf.relocations(code)
     for symbol in elf.symbols(code):
-        parts, _, place = read_name(symbol.name) if "reflect" in symbol.name else ((), False, ())
-        if parts == ("cuda_mdspan", "detail", "reflect", "numbers"):
-            numbers[place] = symbol.read(code)
-        elif parts == ("cuda_mdspan", "detail", "reflect", "names"):
-            types[place[0]][place[1]] = parse(demangle(symbol.name) or "").arguments[2:]
-    return {
-        question: [Answer(found[at], numbers.get((question, at), b"")) for at in range(len(found) - 1)]
-        for question, found in types.items()
-    }
+        name = read_name(symbol.name) if "cuda_mdspan_question" in symbol.name else None
+        if not name or name.parts != ("cuda_mdspan_question",):
+            continue
+        number, answers, data = name.numbers[0] if name.numbers else 0, list[Answer](), symbol.read(code)
+        pointers = sorted(
+            (offset - symbol.value, *target)
+            for offset, pointee in relocations.get(symbol.shndx, ())
+            if 0 <= offset - symbol.value < symbol.size and (target := _read_pointee(pointee.name))
+        )
+        for at, (start, kind, types) in enumerate(pointers):
+            if kind == "names":
+                answers.append(Answer(types, data[start + 8 : pointers[at + 1][0]]))
+                continue
+            if kind == "last_answer":
+                found[number] = answers
+            number, answers = number + 1, []
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_pointee(symbol: str) -> tuple[str, tuple[Type, ...]] | None:
+    kind = read_name(symbol).parts[-1]
+    return None if kind == "span_anchor" else (kind, parse(demangle(symbol) or "").arguments)
 
 
 def to_signature(kernel: str, answers: list[Answer]) -> Signature:
     return Signature(to_parameter(f"{kernel}(): parameter {at}", each) for at, each in enumerate(answers, 1))
 
 
+def is_const(answers: list[Answer]) -> bool:
+    """Whether the variable that these answers describe is."""
+    return answers[1].types[0].arguments[0].name == "true"
+
+
 def to_variable(name: str, answers: list[Answer]) -> Variable:
-    is_const, *extents = map(str, answers[1].types[0].arguments)
-    item = to_parameter(f"The variable {name}", answers[0])
-    return Variable(item, tuple(map(int, extents)), is_const == "true")
+    shape = tuple(int(str(extent)) for extent in answers[1].types[0].arguments[1:])
+    return Variable(to_parameter(f"The variable {name}", answers[0]), shape, is_const(answers))
 
 
 def to_parameter(subject: str, answer: Answer) -> Parameter:
-    form, size, is_trivial, element_size, alignment, is_const = _HEAD.unpack_from(answer.numbers)
+    form, size, is_trivial, element_size, alignment, read_only = _HEAD.unpack_from(answer.numbers)
     # A name that is too long to demangle can only be that of a struct.
     declared, pointee, plain = answer.types or [Type("struct")] * 3
     shown, element_type = str(declared), str(pointee)
@@ -112,7 +140,7 @@ def to_parameter(subject: str, answer: Answer) -> Parameter:
     if form == _REFERENCE:
         raise CompileError(f"{subject} is the reference {shown}. Declare a value, a pointer or an mdspan.")
     if form == _POINTER:
-        return Parameter(shown, size, Form.POINTER, element, element_type, alignment, not is_const)
+        return Parameter(shown, size, Form.POINTER, element, element_type, alignment, not read_only)
     body = answer.numbers[_HEAD.size :]
     managed = False
     if form == _MDSPAN:
@@ -120,7 +148,7 @@ def to_parameter(subject: str, answer: Answer) -> Parameter:
         alignment = max(alignment, promised)
     elif form == _SPAN and declared.name == "cuda::std::span":
         shown, mapping = _read_span(declared, body)
-    elif form == _SPAN or (element.kind is Kind.RECORD and not element.lanes):
+    elif form == _SPAN or (element.kind in _PASSED_AS_BYTES and not element.lanes):
         if not is_trivial:
             raise CompileError(
                 f"{subject} is {shown}, which is not trivially copyable, so bytes cannot make one."
@@ -129,7 +157,7 @@ def to_parameter(subject: str, answer: Answer) -> Parameter:
     else:
         return Parameter(shown, size, Form.VALUE, element, element_type)
     return Parameter(
-        shown, size, Form.MDSPAN, element, element_type, alignment, not is_const, managed, mapping
+        shown, size, Form.MDSPAN, element, element_type, alignment, not read_only, managed, mapping
     )
 
 

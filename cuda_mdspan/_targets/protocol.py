@@ -1,18 +1,26 @@
 """What a target provides. Everything above this interface is the same for the GPU and the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._launch.native import Function
 from cuda_mdspan._model.signature import Signature
 
+#: Whether each of some variables is known to be declared const, by name. It may compile.
+AreConst = Callable[[Sequence[str]], list[bool]]
+
 
 class Image(Protocol):
     """Compiled code with its own copy of the source's variables. It is loaded when first needed."""
 
-    def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> Function:
-        """The kernel `symbol` of this image. `probe` is the compile that had `name` among its `kernels`."""
+    def function(
+        self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
+    ) -> Function:
+        """The kernel `symbol` of this image. It had that `number` among the `kernels` of `probe`."""
+
+    def may_write(self, name: str) -> bool:
+        """False if the code is sure to leave a variable alone, whatever its type. It may compile."""
 
     def write(self, symbol: str, data: bytes) -> None:
         """Sets a variable, after all earlier launches and before all later ones."""
@@ -32,14 +40,14 @@ class Target(Protocol):
     ) -> Compiled:
         """Compiles `reflection.HEADER`, `headers`, the source and `questions`, in that order.
 
-        Each of `kernels` is instantiated, and its symbol is reported. Raises `diagnostics.Rejected`.
+        Each of `kernels` is an address, such as `&k<int>`, whose symbol is reported. Raises `Rejected`.
         """
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
         """The symbols of all `__global__` functions."""
 
     def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
-        """The symbols of all `__device__` and `__constant__` variables, and whether each is the latter."""
+        """The symbols of all `__device__` and `__constant__` variables, and whether each is read-only."""
 
-    def load(self, compiled: Compiled, kernels: Sequence[str], headers: Sequence[str]) -> Image:
-        """An image of what `compile` made for these `kernels` and `headers`."""
+    def load(self, compiled: Compiled, headers: Sequence[str], are_const: AreConst) -> Image:
+        """An image of what `compile` made with these `headers`."""

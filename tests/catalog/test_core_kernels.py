@@ -157,3 +157,11 @@ def test_a_tensor_map_is_passed_as_cuda_core_passes_it(device, cupy):
     module(source).get_kernel("peek")[1, 1](tensor_map, ours)
     assert theirs.any()
     assert ours.tolist() == theirs.tolist()
+
+
+def test_a_cupy_kernel_is_named_as_the_cause_and_the_advice_works(cupy):
+    kernel, out = cupy.RawKernel('extern "C" __global__ void k(double* x) { *x = 2; }', "k"), cupy.zeros(1)
+    with pytest.raises(cm.ArgumentError, match=r"CuPy compiled it.*Module\(kernel\.code\)"):
+        cm.launch(None, CONFIG, kernel, out)
+    cm.launch(None, CONFIG, cm.Module(kernel.code).get_kernel(kernel.name), out)
+    assert out[0] == 2

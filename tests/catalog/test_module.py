@@ -357,3 +357,116 @@ def test_attributes_and_occupancy_are_cuda_cores():
 def test_a_cpu_kernel_has_no_attributes():
     with pytest.raises(cm.Error, match="compiled for the CPU target"):
         _ = module(NAMED, "cpu").get_kernel("plain").attributes
+
+
+SHADOWING = """
+#include <cuda_mdspan/mdspan.cuh>
+using namespace cuda_mdspan;
+__global__ void norm(int* out) { *out = 1; }
+__global__ void max(int* out) { *out = 2; }
+extern "C" __global__ void transform(int* out) { *out = 3; }
+__global__ void exp(int* out) { *out = 4; }
+template <class T> __device__ T twice(T x) { return 2 * x; }
+__global__ void twice(int* out) { *out = 5; }
+template <class T> __global__ void min(T* out) { *out = 6; }
+template <class T> __global__ void for_each_index(T* out) { *out = 7; }
+"""
+SHADOWING_NAMES = ["norm", "max", "transform", "exp", "twice", "min", "for_each_index"]
+
+
+@pytest.mark.parametrize(("expected", "name"), [*enumerate(SHADOWING_NAMES, 1)])
+def test_a_kernel_may_share_its_name_with_other_functions(target, xp, name, expected):
+    assert run(module(SHADOWING, target).get_kernel(name), xp) == expected
+
+
+@pytest.mark.parametrize("name", SHADOWING_NAMES)
+def test_such_a_kernel_is_found_without_a_gpu(name):
+    assert str(module(SHADOWING).get_kernel(name).specialize(np.zeros(1, "int32")).signature) == "int*"
+
+
+def many_parameters(count):
+    parameters = ", ".join(f"int a{at}" for at in range(count))
+    return f"__global__ void k(int* out, {parameters}) {{ *out = a1 + a{count - 1}; }}"
+
+
+def test_a_kernel_may_have_more_parameters_than_templates_may_be_deep(target, xp):
+    out = xp.zeros(1, "int32")
+    module(many_parameters(1000), target).get_kernel("k")[1, 1](out, *range(1000))
+    assert to_numpy(out)[0] == 1000
+
+
+def test_so_may_a_template():
+    kernel = cm.Module("template <class T> " + many_parameters(300).replace("int*", "T*")).get_kernel("k")
+    assert kernel.pack(np.zeros(1), *range(300))[-1] == struct.pack("i", 299)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
+def test_signatures_are_read_for_the_oldest_and_newest_architectures(arch):
+    made = cm.Module("__global__ void j() {}\n__global__ void k(short, const float*) {}", {"arch": arch})
+    assert [str(made.get_kernel(name).signature) for name in "jk"] == ["", "short, const float*"]
+
+
+TEMPLATES = """
+template <bool Flag, class T = int> __global__ void flagged(T* out) {}
+template <class T> __global__ void two(T* out) {}
+template <class T> __global__ void two(T* out, T value) {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "mended"),
+    [
+        ("flagged<True>", "write true for True", "flagged<true>"),
+        ("flagged<true, float32>", "write float for float32", "flagged<true, float>"),
+        ("flagged<true, real>", "The compiler said: .*real", "flagged<true, double>"),
+    ],
+)
+def test_a_bad_template_argument_is_named(compiler, name, cause, mended):
+    with pytest.raises(cm.CompileError, match=cause):
+        module(TEMPLATES, compiler).get_kernel(name)
+    assert module(TEMPLATES, compiler).get_kernel(mended).name == mended
+
+
+@pytest.mark.parametrize("name", ["two", "two<int>"])
+def test_overloaded_templates_are_called_so(name):
+    with pytest.raises(cm.CompileError, match="If it is overloaded, rename one"):
+        module(TEMPLATES).get_kernel(name)
+
+
+def test_an_instruction_of_one_architecture_names_it():
+    source = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    with pytest.raises(cm.CompileError, match="'arch': 'sm_90a'"):
+        cm.Module(source, {"arch": "sm_90"})
+    assert cm.Module(source, {"arch": "sm_90a"}).get_kernel("k").signature == ()
+
+
+def test_literals_keep_their_bytes_in_a_file_of_mixed_encodings(tmp_path, compiler):
+    (tmp_path / "k.cu").write_bytes(
+        b'// Gr\xf6\xdfe\nstatic_assert(sizeof("\xc3\xa9") == 3 && sizeof(R"(\xc3\xa9)") == 3);\n'
+        b'static_assert(sizeof("\xe9a1") == 4 && "\xe9a1"[0] == char(0xe9));\n__global__ void k(int) {}'
+    )
+    assert str(cm.Module.from_file(tmp_path / "k.cu", target=compiler).get_kernel("k").signature) == "int"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'\nauto text = R"(\xe9)";', r"k\.cu\(2\): a raw string"),
+        ("int x;".encode("utf-16")[:-1], "not text"),
+    ],
+)
+def test_a_file_that_cannot_be_passed_on_as_it_is_is_refused(tmp_path, data, message):
+    (tmp_path / "k.cu").write_bytes(data)
+    with pytest.raises(cm.CompileError, match=message):
+        cm.Module.from_file(tmp_path / "k.cu")
+
+
+@pytest.mark.parametrize("include", ['#include "real.h"', '#define NAME "real.h"\n#include NAME'])
+def test_a_strings_later_compiles_stay_in_its_directory(tmp_path, monkeypatch, compiler, include):
+    for real in ("float", "short"):
+        (tmp_path / real).mkdir()
+        (tmp_path / real / "real.h").write_text(f"using real = {real};")
+    monkeypatch.chdir(tmp_path / "float")
+    made = cm.Module(f"{include}\ntemplate <int> __global__ void k(real) {{}}", target=compiler)
+    monkeypatch.chdir(tmp_path / "short")
+    assert str(made.get_kernel("k<1>").signature) == "float"

@@ -1,9 +1,11 @@
 """Modules and kernels travel to other processes."""
 
+import gc
 import io
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,3 +119,75 @@ def test_a_pickle_from_a_later_release_says_so(varied, part):
     data = pickle.dumps(part(varied), 0).replace(b"\nI2\n", b"\nI99\n", 1)
     with pytest.raises(cm.Error, match=r"format 99.*Upgrade"):
         pickle.loads(data)
+
+
+@pytest.fixture(params=["cuda", "cpu"])
+def compiler(request):
+    """A target for tests that only compile, which needs no GPU."""
+    return request.param
+
+
+@pytest.fixture
+def enter(tmp_path, monkeypatch):
+    """Goes to a folder, and writes the header there."""
+
+    def enter(folder, real):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        Path("real.h").write_text(f"using real = {real};")
+
+    return enter
+
+
+def pickled(include, compiler, options=None):
+    made = cm.Module(f"{include}\n__global__ void k(real) {{}}", options, target=compiler)
+    return pickle.dumps(made.get_kernel("k"))
+
+
+@pytest.mark.parametrize(
+    ("include", "options"),
+    [
+        ('#include "real.h"', None),
+        ("#include NAME", {"define_macro": 'NAME="real.h"'}),
+        ("", {"pre_include": "real.h"}),
+    ],
+)
+def test_a_changed_header_is_refused(enter, compiler, include, options):
+    enter("first", "float")
+    data = pickled(include, compiler, options)
+    enter("first", "short")
+    with pytest.raises(cm.CompileError, match=r"real\.h has changed"):
+        pickle.loads(data)
+
+
+def test_another_directorys_header_is_not_taken_for_the_original(enter, compiler):
+    enter("first", "float")
+    data = pickled('#include "real.h"', compiler)
+    enter("second", "short")
+    assert str(pickle.loads(data).signature) == "float"
+
+
+def test_the_same_header_may_lie_in_the_other_processs_directory(enter, compiler):
+    enter("first", "float")
+    data = pickled('#include "real.h"', compiler)
+    Path("real.h").unlink()
+    enter("second", "float")
+    assert str(pickle.loads(data).signature) == "float"
+
+
+def test_dropped_copies_leave_no_mappings_on_the_cpu():
+    data = pickle.dumps(cm.Module(SOURCE, {"define_macro": "VALUE=7"}, target="cpu").get_kernel("plain"))
+
+    def mappings_after(copies):
+        assert [result(pickle.loads(data)) for _ in range(copies)] == [7] * copies
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("cuda-mdspan-")
+
+    assert mappings_after(1) == mappings_after(10)
+
+
+def test_a_launcher_keeps_its_code_loaded(target):
+    launcher = cm.Module(SOURCE, {"define_macro": "VALUE=7"}, target=target).get_kernel("plain")[1, 1]
+    gc.collect()
+    launcher(out := np.zeros(1, "int32"))
+    assert out[0] == 7

@@ -254,3 +254,43 @@ def test_a_header_that_the_source_names_but_skips_is_still_supplied(compiler):
     source = "#if 0\n#include <cuda_fp16.h>\n#endif\ntemplate <class T, class U> __global__ void k(T*, U) {}"
     for name in ("k", "k<__half>"):
         assert chosen(source, name, np.zeros(1, "f2"), 1, target=compiler) == "__half*, int"
+
+
+RANKS = (
+    HEADER
+    + """
+#include <cuda_fp8.h>
+enum level2 : int {};
+template <size_t R> __global__ void fp8(view<__nv_fp8_e4m3, R> x) {}
+template <size_t R> __global__ void levels(view<level2, R> x) {}
+template <size_t R> __global__ void vectors(view<int2, R> x) {}
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "rank"), [("fp8", "float8_e4m3fn", 2), ("levels", "int32", 2), ("vectors", "int32", 1)]
+)
+def test_only_a_vector_type_takes_the_last_axis(name, dtype, rank):
+    pytest.importorskip("ml_dtypes")
+    assert chosen(RANKS, name, np.zeros((3, 2), dtype)).endswith(f", {rank}>")
+
+
+@pytest.mark.parametrize("compiler", ["cuda", "cpu"])
+def test_the_narrowest_types_are_elements_and_by_value_are_bytes(compiler):
+    source = "#include <cuda_fp4.h>\n__global__ void k(__nv_fp8_e8m0*, __nv_fp4x2_e2m1*, __nv_fp8_e8m0) {}"
+    elements = [str(each.element) for each in module(source, compiler).get_kernel("k").signature]
+    assert elements == ["float8_e8m0fnu", "float4_e2m1fn_x2", "1-byte records"]
+
+
+def test_a_scale_factor_is_inferred():
+    scales = np.ones(2, pytest.importorskip("ml_dtypes").float8_e8m0fnu)
+    assert chosen(POINTERS, "generated", scales) == "__nv_fp8_e8m0*"
+
+
+def test_dates_are_named_as_the_cause_and_the_advice_works():
+    dates = np.array(["2020-01-01"], "datetime64[s]")
+    for name, args in (("generated", [dates]), ("pair", [dates[0]] * 2)):
+        with pytest.raises(cm.ArgumentError, match=r"(?s)rgument 1.*datetime64.*x\.view\('int64'\)"):
+            chosen(POINTERS, name, *args)
+        assert chosen(POINTERS, name, *(each.view("int64") for each in args)).startswith("long long")

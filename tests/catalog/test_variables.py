@@ -145,8 +145,31 @@ def test_set_global_reaches_present_and_future_instantiations(target, xp):
         "namespace { __device__ int n; }\n#define READ ++n",
         "template <int> __device__ int n;\n#define READ ++n<0>",
         "__device__ int next() { static int n; return ++n; }\n#define READ next()",
+        "__device__ __align__(2048) int n;\n#define READ ++n",
+        "struct alignas(4096) A { int a; };\n__device__ A n;\n#define READ ++n.a",
+        "__managed__ int n;\n#define READ ++n",
+        "template <class> struct A { static inline __device__ int* get() { static int n[2]; return n; } };\n"
+        "#define READ atomicAdd(A<int>::get() + threadIdx.x, 1)",
+        "__device__ __noinline__ int bump(int* p) { return ++*p; }\n"
+        "__device__ __noinline__ int* at(int i) { static int n[2] = {1, 2}; return n + i; }\n"
+        "#define READ bump(at(threadIdx.x) + 1)",
+        "__device__ int next(int i) { static int n; static int* const p[2] = {&n}; return ++*p[i]; }\n"
+        "#define READ next(threadIdx.x)",
+        "__device__ int* at() { static int n; return &n; }\n#define READ (*(int**)(out + 2) = at(), 0)",
     ],
-    ids=["plain", "anonymous", "template", "static"],
+    ids=[
+        "plain",
+        "anonymous",
+        "template",
+        "static",
+        "aligned",
+        "over-aligned",
+        "managed",
+        "atomic",
+        "through calls",
+        "through a table",
+        "handed out",
+    ],
 )
 def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
@@ -162,8 +185,28 @@ def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
         "__device__ const int t[2] = {1, 2};\n#define READ t[threadIdx.x]",
         "class A { static constexpr int p = 1; public: static constexpr int q = p; };\n#define READ A::q",
         "__global__ void other(int* out) { static int n; *out = ++n; }\n#define READ 1",
+        "template <class T> struct trait { static constexpr int value = sizeof(T); };\n"
+        "#define READ trait<int>::value",
+        "namespace { template <class> struct A { static constexpr int t = 1; }; struct B; }\n"
+        "#define READ A<B>::t",
+        "__device__ int look(int i) { static const int t[2] = {1, 2}; return t[i]; }\n"
+        "#define READ look(threadIdx.x)",
+        "__device__ __noinline__ int copy(const int* from, int* to) { return *to = *from; }\n"
+        "__device__ int a(int* to) { static constexpr int t[2] = {1, 2}; return copy(t + *to, to); }\n"
+        "__device__ int b(int* to) { static const int t[2] = {3, 4}; return copy(t + *to, to); }\n"
+        "#define READ a((int*)out) + b((int*)out + 1)",
+        "__constant__ __align__(4096) int c;\n#define READ c",
     ],
-    ids=["const", "private", "a kernel's own static"],
+    ids=[
+        "const",
+        "private",
+        "a kernel's own static",
+        "trait",
+        "unnamed",
+        "static table",
+        "static tables through a call",
+        "aligned",
+    ],
 )
 def test_what_cannot_come_apart_allows_more_instantiations(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
@@ -181,3 +224,18 @@ def test_get_global_reads_the_copy_that_a_lone_instantiation_writes(target, xp):
     made = cm.Module(f"__device__ int n;\n#define READ ++n\n{TEMPLATE}", target=target)
     made.set_global("n", 10)
     assert result(made.get_kernel("k"), xp, "int32") == made.get_global("n") == 11
+
+
+def test_a_managed_variable_is_set_and_read(target, xp):
+    made = cm.Module("__managed__ int n = 1;\n__global__ void k(int* out) { *out = ++n; }", target=target)
+    assert made.get_global("n") == 1
+    made.set_global("n", 10)
+    assert result(made.get_kernel("k"), xp, "int32") == made.get_global("n") == 11
+    made.set_global("n", 20)
+    assert result(made.get_kernel("k"), xp, "int32") == 21
+
+
+def test_a_function_with_a_kernels_alignment_is_no_kernel():
+    made = cm.Module("__device__ __align__(256) void helper(int*) {}", target="cpu")
+    with pytest.raises(cm.CompileError, match="has no kernel 'helper'"):
+        made.get_kernel("helper")

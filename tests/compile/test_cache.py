@@ -92,6 +92,14 @@ def test_all_plain_kernels_take_one_compile(compiles):
     assert compiles() == 1
 
 
+def test_a_kernel_that_is_at_fault_does_not_cost_the_others_a_compile_each(compiles):
+    names = [f"k{number}" for number in range(10)]
+    source = "#define K(name) __global__ void name(int) {}\n" + " ".join(f"K({name})" for name in names)
+    made = cm.Module(f"{source} K(norm)")
+    assert {str(made.get_kernel(name).signature) for name in names} == {"int"}
+    assert compiles() <= 3
+
+
 def test_a_second_process_runs_no_compiler(compiler):
     # The dropped kernel and the const elements are each tried first, and rejected by the compiler.
     source = "#if 0\n__global__ void j() {}\n#endif\ntemplate <class T> __global__ void k(T* x) { *x = 1; }"
@@ -366,8 +374,9 @@ def test_saved_sources_stay_within_their_number(folder, monkeypatch):
     assert len(os.listdir(folder / "sources")) == 2
 
 
-def test_the_cache_can_be_switched_off(folder, compiles, monkeypatch):
-    monkeypatch.setenv("CUDA_MDSPAN_CACHE", "0")
+@pytest.mark.parametrize("off", ["0", "No"])
+def test_the_cache_can_be_switched_off(folder, compiles, monkeypatch, off):
+    monkeypatch.setenv("CUDA_MDSPAN_CACHE", off)
     assert signature(PLAIN) == signature(PLAIN) == "float"
     assert compiles() == 2
     assert not folder.exists()

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.process import pass_on_interruption
 
 _HOW_TO_GET_ONE = (
     "Install g++ 11 or clang++ 14, or newer (for example `apt install g++` or `conda install gxx`), "
@@ -17,6 +18,7 @@ _HOW_TO_GET_ONE = (
 )
 # What changes the headers that a compiler finds.
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+_KILLED = r"signal terminated program|terminated with signal|failed due to signal"
 
 
 class Compiler(NamedTuple):
@@ -80,5 +82,10 @@ def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> tuple[bool,
             env=os.environ | {"LC_ALL": "C"},  # Its messages are read here.
         )
     except (OSError, ValueError) as error:
+        pass_on_interruption(error)
         raise CompileError(f"{command[0]} could not be run: {error}") from error
-    return done.returncode == 0, done.stdout.decode(errors="replace")
+    log = done.stdout.decode(errors="replace")
+    # That is no verdict on the code, and must not be taken for one.
+    if done.returncode < 0 or (done.returncode and re.search(_KILLED, log)):
+        raise CompileError(f"{command[0]} was stopped by a signal before it had finished.\n{log}".strip())
+    return done.returncode == 0, log

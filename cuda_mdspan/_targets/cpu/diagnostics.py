@@ -23,13 +23,13 @@ def tidy(log: str) -> str:
     return "\n".join(line for line in log.splitlines() if not re.match(noise, line)).strip()
 
 
-def rejection(name: str, log: str) -> diagnostics.Rejected:
-    log = tidy(log)
+def rejection(name: str, whole_log: str) -> diagnostics.Rejected:
+    log = tidy(whole_log)
     # What follows one of our #error lines only comes of it.
     if unsupported := re.search(r"error: .*?(The CPU target cannot run [\w ]+\.)", log):
         log = f"{log[: unsupported.end()]}\n{_WAY_OUT}"
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, log)]
-    error = diagnostics.rejection(name, "\n".join([log, *hints]))
+    error = diagnostics.rejection(name, "\n".join([log, *hints]), whole_log)
     faults = [line for line in log.splitlines() if re.search(r"\b[Ee]rror: ", line)]
     error.in_source = not faults or not all(line.startswith(PROBE_FILE) for line in faults)
     return error

@@ -5,10 +5,11 @@ import functools
 from collections.abc import Sequence
 
 from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import include_lines
 from cuda_mdspan._compile.includes import as_prefixes
-from cuda_mdspan._compile.options import DEFAULT_ARCH, Options
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import leading_includes
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import Function
@@ -21,6 +22,7 @@ from cuda_mdspan._targets.cpu.function import CpuFunction, max_shared_bytes
 from cuda_mdspan._targets.cpu.library import Library
 from cuda_mdspan._targets.cpu.objects import ObjectFile
 from cuda_mdspan._targets.cpu.runner import Entry, runner_for
+from cuda_mdspan._targets.protocol import AreConst
 
 _PRELUDE = "cuda_mdspan/detail/cpu/prelude.cuh"
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/cpu.cuh"
@@ -66,9 +68,9 @@ class CpuTarget:
         code = include_lines(headers, self._options) + source.for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
         for at, name in enumerate(names):
-            code += f"auto* cuda_mdspan_kernel_{at} = &{name};\n"
+            code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"
             if questions:
-                code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for(&{name});\n"
+                code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for({name});\n"
         preprocessor = flags.preprocessor_flags(self._options)
         return build.Unit(
             self._compiler,
@@ -89,7 +91,7 @@ class CpuTarget:
     def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
         return _read(compiled.code).variables()
 
-    def load(self, compiled: Compiled, kernels: Sequence[str], headers: Sequence[str]) -> "CpuImage":
+    def load(self, compiled: Compiled, headers: Sequence[str], are_const: AreConst) -> "CpuImage":
         return CpuImage(self, compiled.code, self._link(compiled.code))
 
     def _link(self, code: bytes) -> Library:
@@ -101,13 +103,13 @@ class CpuTarget:
             log = self._with_own_name(str(error))
             raise CompileError(f"{self._source.name} did not link:\n{log}") from None
         debug = bool(self._options.get("debug"))
-        self._libraries[code] = Library(linked, _FIND_DYNAMIC_SHARED, keep_file=debug)
-        return self._libraries[code]
+        library = Library(linked, _FIND_DYNAMIC_SHARED, keep_file=debug)
+        return self._libraries.setdefault(code, library)
 
-    def find_invoker(self, probe: Compiled, name: str) -> int:
+    def find_invoker(self, probe: Compiled, number: int) -> int:
         """The function that calls a kernel of this one's type. Only the probe knew that type."""
         library = self._libraries.get(probe.code) or self._link(probe.code)
-        pointer = library.address(f"cuda_mdspan_invoker_{list(probe.symbols).index(name)}")
+        pointer = library.address(f"cuda_mdspan_invoker_{number}")
         return ctypes.c_size_t.from_address(pointer).value
 
     def locate(self, library: Library, calls: Sequence[int]) -> str:
@@ -123,13 +125,18 @@ class CpuImage:
     def __init__(self, target: CpuTarget, code: bytes, library: Library) -> None:
         self._target, self._code, self._library = target, code, library
 
-    def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> CpuFunction:
+    def function(
+        self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
+    ) -> CpuFunction:
         target, library = self._target, self._library
         needs = _read(self._code).describe(symbol)
         shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None
-        entry = Entry(target.find_invoker(probe, name), library.address(symbol), shared)
+        entry = Entry(target.find_invoker(probe, number), library.address(symbol), shared)
         run, locate = functools.partial(target.runner.run, entry), functools.partial(target.locate, library)
         return CpuFunction(name, signature, needs, target.max_shared, run, locate)
+
+    def may_write(self, name: str) -> bool:
+        return True  # Constants are known by their sections.
 
     def write(self, symbol: str, data: bytes) -> None:
         ctypes.memmove(self._library.address(symbol), data, len(data))

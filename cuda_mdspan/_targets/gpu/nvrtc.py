@@ -1,9 +1,11 @@
 """Compiles to a cubin with NVRTC, through cuda.core."""
 
+import atexit
 import contextlib
 import io
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,10 +18,11 @@ from cuda_mdspan._compile import diagnostics
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.headers import early_macros, include_lines, system_folders
 from cuda_mdspan._compile.includes import Stamps, are_certain, as_uncertain, stamp_includes
-from cuda_mdspan._compile.options import Options
+from cuda_mdspan._compile.options import Options, macros
 from cuda_mdspan._compile.precompiled import PrecompiledHeaders, is_worth_it, leading_includes
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.reflection import PROBE_FILE
 from cuda_mdspan._targets.gpu.scan import Scan
@@ -32,6 +35,15 @@ _HEAP_MOVED = "incompatible precompiled header"
 _HEAP_BYTES = 1 << 30  # NVRTC's default is too small for CCCL.
 
 _precompiled = PrecompiledHeaders()
+_exiting = threading.Event()
+
+
+@atexit.register
+def _stop_precompiling() -> None:
+    """NVRTC frees the heap of its precompiled headers at exit, even under a daemon thread that uses one."""
+    _exiting.set()
+    with _precompiled.lock:
+        pass
 
 
 class Unit:
@@ -43,12 +55,13 @@ class Unit:
         self._source, self._names = source, list(names)
         self._user_folders = source.user_folders(options)
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
-        self._options = {"device_as_default_execution_space": True, **options, "name": source.name}
+        self._options = {"device_as_default_execution_space": True, **options, "name": source.path}
         self._options["include_path"] = [*options["include_path"], *system_folders()]
         if "define_macro" in options:
             self._options["define_macro"] = early_macros(options) or None
         pre_includes = options.get("pre_include") or []
         self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
+        self._macros = [str(macro.text) for macro in macros(options)]
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
         leading = leading_includes(source.text, self._user_folders, system_folders())
         ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
@@ -82,7 +95,7 @@ class Unit:
         return compiled or self._run(self._code, self._names)[0], self._stamp(scan, self._code, started)
 
     def _stamp(self, scan: Scan, code: str, started: int) -> Stamps:
-        scan.follow(code, self._pre_includes)
+        scan.follow(code, self._pre_includes, self._macros)
         stamps = stamp_includes(scan.files, self._user_folders, system_folders(), started)
         return stamps if scan.is_complete else as_uncertain(stamps)
 
@@ -90,11 +103,14 @@ class Unit:
         """A full or read-only disk costs the precompiled header, and no more."""
         key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
         with _precompiled.lock:
+            if _exiting.is_set():
+                return None
             try:
                 if not (header := _precompiled.get(key, lambda path: self._precompile(path, scan))):
                     return None
                 compiled, log = self._run(self._code, self._names, use_pch=header.path)
-            except OSError:
+            except OSError as error:
+                pass_on_interruption(error)
                 return None
             except diagnostics.Rejected as error:
                 if not re.search(_DISK_TROUBLE, str(error)):
@@ -121,8 +137,8 @@ class Unit:
     def _run(self, code: str, names: list[str], **extra: object) -> tuple[Compiled, str]:
         """The result, and the log before it was tidied."""
         log = io.StringIO()
-        # NVRTC's own cache would only hold a second copy, and could answer without making a header.
-        options = self._options | {"no_cache": self._is_ours or None} | extra
+        # NVRTC's own cache would hold a second copy, could answer without making a header, and starts CUDA.
+        options = self._options | {"no_cache": True} | extra
         with _explained(self._source.name):
             # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
             result = Program(code, "c++", ProgramOptions(**options)).compile("cubin", names, log)
@@ -137,9 +153,10 @@ def _explained(name: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        pass_on_interruption(error)
         _, found, log = str(error).partition("compilation log:")
         if found:
-            raise diagnostics.rejection(name, diagnostics.tidy(log)) from None
+            raise diagnostics.rejection(name, diagnostics.tidy(log), log) from None
         missing = "nvrtc" in str(error).lower() and re.search("(?i)not ?found|failure finding", repr(error))
         hint = "\nRun `pip install nvidia-cuda-nvrtc`." if missing else ""
         raise CompileError(f"NVRTC could not be run with these options: {error}{hint}") from error

@@ -4,6 +4,7 @@ NVRTC has no -M, and its time trace loses files in ordinary cases. So every incl
 whatever conditions surround it, to every file that it could name. That finds too many and never too few.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuda_mdspan._compile.includes import as_prefixes
+from cuda_mdspan._model.process import pass_on_interruption
 
 _GAP = rb"(?:[ \t\f\v]|/\*(?s:.*?)\*/)*+"
 _DIRECTIVE = re.compile(
@@ -18,6 +20,9 @@ _DIRECTIVE = re.compile(
 )
 # The system's megabytes of headers write theirs plainly, and this finds those several times faster.
 _PLAIN_DIRECTIVE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
+# What a macro could make a header's name of.
+_MACRO_LINE = re.compile(rb"#[ \t]*(?:define|include)\b(?:.*\\\r?\n)*.*")
+_PATH = re.compile(rb'"([^"\n]+)"|([\w./+-]+\.[A-Za-z]\w*)')
 
 
 class Scan:
@@ -25,16 +30,30 @@ class Scan:
 
     def __init__(self, user_folders: Sequence[str], system_folders: Sequence[str]) -> None:
         self.files: set[str] = set()
-        #: False if the user's code names a header through a macro, which we cannot follow.
+        #: False if the user's code names a header through a macro, so that we can only guess at it.
         self.is_complete = True
         self.has_user_files = False
         self._folders, self._system = [*user_folders, *system_folders], as_prefixes(system_folders)
         self._names: set[str] = set()
         self._places: set[tuple[int, ...]] = set()
 
-    def follow(self, code: str, first: Sequence[str] = ()) -> None:
-        """Adds what `code` and the headers `first` lead to."""
-        pending = self._search([*first, *_included_names(code.encode())])
+    def follow(self, code: str, first: Sequence[str] = (), macros: Sequence[str] = ()) -> None:
+        """Adds what `code`, the headers `first` and the `macros` of the options lead to."""
+        self._visit(self._search([*first, *_included_names(code.encode())]))
+        lines = [*_MACRO_LINE.findall(code.encode()), *map(os.fsencode, macros)]
+        folders, read = {*self._folders}, set[str]()
+        while not self.is_complete:
+            for path in {each for each in self.files if not each.startswith(self._system)} - read:
+                with contextlib.suppress(OSError):
+                    lines += _MACRO_LINE.findall(Path(path).read_bytes())
+                folders.add(os.path.dirname(path))
+            read = {*self.files}
+            names = {os.fsdecode(quoted or bare) for quoted, bare in _PATH.findall(b"\n".join(lines))}
+            self._visit([os.path.join(folder, name) for folder in folders for name in names])
+            if self.files == read:
+                break
+
+    def _visit(self, pending: list[str]) -> None:
         while pending:
             path = pending.pop()
             if path in self.files or not os.path.isfile(path):
@@ -61,7 +80,8 @@ class Scan:
 def _names_in_file(path: str, version: tuple[int, ...], is_system: bool) -> Sequence[str]:
     try:
         return _names_in_system_file(path, version) if is_system else _included_names(Path(path).read_bytes())
-    except OSError:
+    except OSError as error:
+        pass_on_interruption(error)
         return [""]
 
 

@@ -1,38 +1,28 @@
 """The GPU target: NVRTC compiles, cuda.core loads, and `_launch/gpu` launches."""
 
 import functools
+import hashlib
 import re
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from cuda import core
+from collections.abc import Sequence
 
 from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.devices import arch_of, default_arch, has_cuda_started
+from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.includes import require_unchanged
-from cuda_mdspan._compile.options import DEFAULT_ARCH, Options
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
-from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
-from cuda_mdspan._launch.native import Function, GpuFunction, current_device, gpu_available, on_device
-from cuda_mdspan._model.errors import LaunchError
-from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._launch.native import Function, GpuFunction, current_device
 from cuda_mdspan._reflect import elf, patterns, reflection
-from cuda_mdspan._reflect.mangling import variable_name
-from cuda_mdspan._targets.gpu import nvrtc
-from cuda_mdspan._targets.gpu.bounds import FailureRecord
-from cuda_mdspan._targets.gpu.function import CoreFunction
+from cuda_mdspan._reflect.mangling import is_static_local, variable_name
+from cuda_mdspan._targets.gpu import nvrtc, ptx
+from cuda_mdspan._targets.gpu.image import Code, GpuImage
+from cuda_mdspan._targets.protocol import AreConst
 
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/gpu.cuh"
-_IS_KERNEL = 0x10
+_IS_KERNEL, _IS_MANAGED = 0x10, 0x04
 
-# Code is never unloaded, since queued launches and graphs may still need it. Images that have no
-# variables cannot be told apart, so modules of the same code share one.
-_libraries: dict[object, Any] = {}
-
-
-@functools.cache
-def _arch(device: int) -> str:
-    return f"sm_{core.Device(device).arch}"
+# Whether an image has state, by its digest. That takes a compile, so it is None until there is a second.
+_has_state: dict[bytes, bool | None] = {}
 
 
 class GpuTarget:
@@ -41,22 +31,20 @@ class GpuTarget:
     def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
         self._source, self._options = source, options
         self._check_bounds = bool(check_bounds)
-        own = _arch(current_device()) if gpu_available() else DEFAULT_ARCH
-        self._arch = re.sub("^compute_", "sm_", str(options.get("arch", own)))
-        # cuda.core fills in the current device's architecture, so that one does not count as a choice.
-        self._arch_is_chosen = self._arch != own
+        self._arch = re.sub("^compute_", "sm_", str(options["arch"])) if "arch" in options else default_arch()
+        self._home = current_device() if has_cuda_started() else 0
         # Symbols in an anonymous namespace depend on all the text, so another device needs the same text.
-        self._questions: dict[bytes, str] = {}
+        self._requests: dict[bytes, tuple[Sequence[str], str]] = {}
 
     def compile(
-        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), arch: str = ""
+        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), **changes: object
     ) -> Compiled:
         # With both headers that ask questions, all the module's compiles share a precompiled header.
         headers = [reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds, *headers]
-        options = self._options | {"arch": arch or self._arch}
+        options = self._options | {"arch": self._arch} | changes
         compiled = nvrtc.Unit(self._source, options, headers, questions, kernels).compile()
-        if kernels:
-            self._questions[compiled.code] = questions
+        if kernels and not changes:
+            self._requests[compiled.code] = kernels, questions
         return compiled
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
@@ -70,65 +58,38 @@ class GpuTarget:
             if symbol.size and symbol.section.name in (".nv.global", ".nv.global.init", ".nv.constant3")
         }
 
-    def load(self, compiled: Compiled, kernels: Sequence[str], headers: Sequence[str]) -> "GpuImage":
-        def code_for(device: int) -> bytes:
-            if self._arch_is_chosen or _arch(device) == self._arch:
-                return compiled.code
-            other = self.compile(kernels, self._questions.get(compiled.code, ""), headers, _arch(device))
+    def load(self, compiled: Compiled, headers: Sequence[str], are_const: AreConst) -> GpuImage:
+        def again(**changes: object) -> bytes:
+            kernels, questions = self._requests.get(compiled.code, ((), ""))
+            other = self.compile(kernels, questions, headers, **changes)
             require_unchanged(compiled.stamps, other.stamps)
             return other.code
 
-        has_state = self._check_bounds or any(map(variable_name, self.variable_symbols(compiled)))
-        return GpuImage(code_for, self._arch, has_state, self._check_bounds)
+        def for_device(device: int) -> tuple[bytes, str]:
+            # The architecture of the device that was current is the default, and does not count as a choice.
+            if arch_of(device) == self._arch or self._arch != arch_of(self._home):
+                return compiled.code, self._arch
+            return again(arch=arch_of(device)), arch_of(device)
 
+        @functools.cache
+        def written() -> set[str | None] | None:
+            try:
+                symbols = ptx.written_variables(again(lineinfo=True, debug=None))
+            except Rejected:
+                return None
+            return None if symbols is None else set(map(variable_name, symbols))
 
-class GpuImage:
-    def __init__(
-        self, code_for: Callable[[int], bytes], arch: str, has_state: bool, check_bounds: bool
-    ) -> None:
-        self._code_for, self.arch = code_for, arch
-        self._identity = object() if has_state else None
-        self._lock = threading.RLock()
-        self._loaded: dict[int, Any] = {}
-        self._values: dict[str, bytes] = {}
-        self._bounds = FailureRecord(self.library) if check_bounds else None
+        def may_write(name: str) -> bool:
+            return (names := written()) is None or name in names
 
-    def function(self, name: str, symbol: str, signature: Signature, probe: Compiled) -> CoreFunction:
-        return CoreFunction(name, signature, lambda at: self.library(at).get_kernel(symbol), self._bounds)
-
-    def library(self, device: int) -> Any:
-        """The cuda.core ObjectCode for a device, with every variable that was set."""
-        with self._lock:
-            if device not in self._loaded:
-                code = self._code_for(device)
-                library = _libraries.setdefault((code, self._identity), core.ObjectCode.from_cubin(code))
-                with on_device(device):
-                    self._load(library, device)
-                    for symbol, data in self._values.items():
-                        copy_to_device(device, variable_address(library, symbol), data)
-                self._loaded[device] = library
-            return self._loaded[device]
-
-    def _load(self, library: Any, device: int) -> None:
-        try:
-            library.get_module()
-        except Exception as error:
-            raise LaunchError(
-                f"Code for {self.arch} could not be loaded on device {device}, which is {_arch(device)}: "
-                f"{error}\nLeave `arch` out of the options to compile for the device."
-            ) from error
-
-    def write(self, symbol: str, data: bytes) -> None:
-        with self._lock:
-            for device, library in self._loaded.items():
-                with on_device(device):
-                    synchronize()
-                    copy_to_device(device, variable_address(library, symbol), data)
-            self._values[symbol] = data
-
-    def read(self, symbol: str, size: int) -> bytes:
-        device = current_device()
-        with on_device(device):
-            address = variable_address(self.library(device), symbol)
-            synchronize()
-            return copy_from_device(device, address, size)
+        variables = {each: name for each in self.variable_symbols(compiled) if (name := variable_name(each))}
+        identity = hashlib.sha256(compiled.code + repr(self._source).encode()).digest()
+        if not variables or identity not in _has_state:
+            _has_state[identity] = None if variables else False
+        elif _has_state[identity] is None:
+            statics = [name for symbol, name in variables.items() if is_static_local(symbol)]
+            named = [name for symbol, name in variables.items() if not is_static_local(symbol)]
+            _has_state[identity] = not all(are_const(named)) or any(map(may_write, statics))
+        managed = {symbol.name for symbol in elf.symbols(compiled.code) if symbol.other & _IS_MANAGED}
+        code = Code(for_device, may_write, managed, identity if _has_state[identity] is False else object())
+        return GpuImage(code, self._check_bounds)

@@ -3,10 +3,11 @@
 
 #define CUDA_MDSPAN_CPU 1
 
-// Kernels and constants are marked by alignments that nothing else has. Unlike a section or a visibility,
-// an alignment holds for templates and for static names. cuda_mdspan/_targets/cpu/objects.py looks for them.
-#define __global__ __attribute__((used, aligned(256)))
-#define __constant__ __attribute__((used, aligned(2048)))
+// Kernels and constants are marked as retained. Unlike a section or a visibility, that holds for templates
+// and for static names. A compiler that was built without it ignores it, and leaves the alignments to tell.
+// cuda_mdspan/_targets/cpu/objects.py looks for these marks.
+#define __global__ __attribute__((used, retain, aligned(256)))
+#define __constant__ __attribute__((used, retain, aligned(2048)))
 #define __host__
 #define __device__
 #define __managed__
@@ -82,5 +83,7 @@ inline constexpr int warpSize = 32;
 // gives a block, and for the margin that the runner watches.
 extern "C" {
 alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
-[[gnu::visibility("default")]] char* cuda_mdspan_find_dynamic_shared() { return cuda_mdspan_dynamic_shared; }
+[[gnu::visibility("default"), gnu::used, gnu::retain]] char* cuda_mdspan_find_dynamic_shared() {
+  return cuda_mdspan_dynamic_shared;
+}
 }

@@ -59,18 +59,19 @@ struct pattern_of<M<T, E, L, A>> {
 };
 
 // The kernel is named twice, with different marks, to tell a marked number from a constant.
-template <int Question, int Position, class First, class Second>
-struct patterns {
-  const void* end = &names<Question, Position>;
-};
-template <int Question, int Position, class A, class... As, class B, class... Bs>
-struct patterns<Question, Position, void (*)(A, As...), void (*)(B, Bs...)> {
-  const void* types = &names<Question, Position, typename pattern_of<A>::type, typename pattern_of<B>::type>;
-  patterns<Question, Position + 1, void (*)(As...), void (*)(Bs...)> rest{};
+template <class First, class Second>
+struct pattern {
+  const void* types = &names<typename pattern_of<First>::type, typename pattern_of<Second>::type>;
 };
 
-template <int Question, class... As, class... Bs>
-__host__ __device__ patterns<Question, 0, void (*)(As...), void (*)(Bs...)> ask_pattern(void (*)(As...),
-                                                                                        void (*)(Bs...), int);
+template <class... As, class... Bs>
+__host__ __device__ answers<pattern<As, Bs>...> ask_pattern(void (*)(As...), void (*)(Bs...), int);
+
+template <class...>
+__device__ constexpr char no_answer = 3;
+template <class... Later>
+struct unanswered {
+  const void* last = &no_answer<Later...>;
+};
 
 } // namespace cuda_mdspan::detail::reflect

@@ -1,8 +1,11 @@
 // Asks the compiler about a kernel's parameters.
 //
-// Each answer is a variable in the compiled code. Its mangled name carries types, and its bytes carry
-// numbers; cuda_mdspan/_reflect/reflection.py reads both. This header comes before the user's source,
-// out of reach of their macros, and includes nothing, so that a kernel that uses no CCCL parses none.
+// The answers are one variable in the compiled code. For each parameter it has a pointer to a symbol whose
+// mangled name carries types, and then bytes that carry numbers; cuda_mdspan/_reflect/reflection.py reads
+// both. NVRTC emits every static constant, and takes time for each in every kernel, so there are few here.
+//
+// This header comes before the user's source, out of reach of their macros, and includes nothing, so that
+// a kernel that uses no CCCL parses none.
 #pragma once
 
 namespace cuda_mdspan::detail::reflect {
@@ -24,12 +27,12 @@ struct only_if<true> {
 template <class T>
 struct unqualified {
   using type = T;
-  static constexpr bool is_const = false;
+  enum { is_const = false };
 };
 template <class T>
 struct unqualified<const T> {
   using type = T;
-  static constexpr bool is_const = true;
+  enum { is_const = true };
 };
 template <class T>
 struct unqualified<volatile T> : unqualified<T> {};
@@ -48,11 +51,11 @@ struct underlying<T, true> {
 // Zero for void, a function or an incomplete type.
 template <class T, class = void>
 struct storage {
-  static constexpr size_t size = 0, alignment = 1;
+  enum : size_t { size = 0, alignment = 1 };
 };
 template <class T>
 struct storage<T, void_t<T[1], decltype(sizeof(T))>> {
-  static constexpr size_t size = sizeof(T), alignment = alignof(T);
+  enum : size_t { size = sizeof(T), alignment = alignof(T) };
 };
 
 enum form { value, pointer, mdspan, span, reference };
@@ -171,21 +174,21 @@ template <class P, class = void>
 struct describe {
   using shown = P;
   using element = P;
-  static constexpr header record = make_header<P, P>(value);
+  __host__ __device__ static constexpr header record() { return make_header<P, P>(value); }
 };
 
 template <class T>
 struct describe<T&> {
   using shown = T&;
   using element = T;
-  static constexpr header record = make_header<T*, T>(reference);
+  __host__ __device__ static constexpr header record() { return make_header<T*, T>(reference); }
 };
 
 template <class T>
 struct describe<T*> {
   using shown = T*;
   using element = T;
-  static constexpr header record = make_header<T*, T>(pointer);
+  __host__ __device__ static constexpr header record() { return make_header<T*, T>(pointer); }
 };
 
 template <class M>
@@ -200,8 +203,9 @@ struct describe_mdspan<M<T, E, L, A>> {
     header head;
     fields<E::rank()> body;
   };
-  static constexpr record_type record{make_header<M<T, E, L, A>, T>(mdspan),
-                                      fields_of<M<T, E, L, stand_in<T>>, sizeof(M<T, E, L, A>)>};
+  __host__ __device__ static constexpr record_type record() {
+    return {make_header<M<T, E, L, A>, T>(mdspan), fields_of<M<T, E, L, stand_in<T>>, sizeof(M<T, E, L, A>)>};
+  }
 };
 
 // device_mdspan and its kin derive from an mdspan and add nothing to it.
@@ -227,48 +231,79 @@ struct describe<S<T, N>, void_t<decltype(S<T, N>::extent), decltype(declval<S<T,
     header head;
     S<const char, dynamic_extent> sample;
   };
-  static constexpr record_type record{make_header<S<T, N>, T>(span), {&span_anchor<T>, span_mark}};
+  __host__ __device__ static constexpr record_type record() {
+    return {make_header<S<T, N>, T>(span), {&span_anchor<T>, span_mark}};
+  }
 };
 
 // --- The answers ---
 
-template <int Question, int Position, class P>
-__device__ constexpr auto numbers = describe<P>::record;
-
-template <int Question, int Position, class... Types>
+template <class... Types>
 __device__ constexpr char names = 1;
+template <class...>
+__device__ constexpr char last_answer = 2;
+
+// Built by halves, since a kernel may have more parameters than templates may be deep.
+template <size_t... At>
+struct positions {
+  template <size_t... Extra>
+  using doubled = positions<At..., (sizeof...(At) + At)..., (2 * sizeof...(At) + Extra)...>;
+};
+template <size_t Count, bool IsOdd = Count % 2 != 0>
+struct count_to {
+  using type = typename count_to<Count / 2>::type::template doubled<>;
+};
+template <size_t Count>
+struct count_to<Count, true> {
+  using type = typename count_to<Count / 2>::type::template doubled<0>;
+};
+template <>
+struct count_to<0> {
+  using type = positions<>;
+};
+
+template <size_t Position, class Answer>
+struct placed {
+  Answer held{};
+};
+template <class Positions, class... Answers>
+struct in_order;
+template <size_t... At, class... Answers>
+struct in_order<positions<At...>, Answers...> : placed<At, Answers>... {
+  const void* last = &last_answer<>;
+};
+template <class... Answers>
+using answers = in_order<typename count_to<sizeof...(Answers)>::type, Answers...>;
 
 template <class P>
 using element_of = typename unqualified<typename describe<P>::element>::type;
 
-// Holds the address of each answer, which makes the compiler emit it.
-template <int Question, int Position, class... Parameters>
-struct answers {
-  const void* end = &names<Question, Position>;
-};
-template <int Question, int Position, class P, class... Rest>
-struct answers<Question, Position, P, Rest...> {
-  const void* data = &numbers<Question, Position, P>;
-  const void* types = &names<Question, Position, typename describe<P>::shown, element_of<P>,
-                             typename underlying<element_of<P>>::type>;
-  answers<Question, Position + 1, Rest...> rest{};
+template <class P>
+struct answer {
+  const void* types =
+      &names<typename describe<P>::shown, element_of<P>, typename underlying<element_of<P>>::type>;
+  decltype(describe<P>::record()) numbers = describe<P>::record();
 };
 
-template <int Question, class Kernel>
+template <class Kernel>
 struct ask_kernel;
-template <int Question, class... Parameters>
-struct ask_kernel<Question, void (*)(Parameters...)> : answers<Question, 0, Parameters...> {};
-template <int Question, class... Parameters>
-struct ask_kernel<Question, void (*)(Parameters...) noexcept> : answers<Question, 0, Parameters...> {};
+template <class... Parameters>
+struct ask_kernel<void (*)(Parameters...)> : answers<answer<Parameters>...> {};
+template <class... Parameters>
+struct ask_kernel<void (*)(Parameters...) noexcept> : answers<answer<Parameters>...> {};
+
+// Picks a kernel from among functions of its name that return something, as `norm` and `max` do.
+template <class... Parameters>
+__host__ __device__ auto returning_void(void (*)(Parameters...)) -> void (*)(Parameters...);
 
 // A variable is described as two parameters: its element, and a type that names its constness and shape.
 template <bool IsConst, size_t... Extents>
 struct variable {};
 
-template <int Question, class T, size_t... Extents>
-struct ask_variable
-    : answers<Question, 0, typename unqualified<T>::type, variable<unqualified<T>::is_const, Extents...>> {};
-template <int Question, class T, size_t N, size_t... Extents>
-struct ask_variable<Question, T[N], Extents...> : ask_variable<Question, T, Extents..., N> {};
+template <class T, size_t... Extents>
+struct ask_variable : answers<answer<typename unqualified<T>::type>,
+                              answer<variable<bool(unqualified<T>::is_const), Extents...>>> {};
+template <class T, size_t N, size_t... Extents>
+struct ask_variable<T[N], Extents...> : ask_variable<T, Extents..., N> {};
 
 } // namespace cuda_mdspan::detail::reflect

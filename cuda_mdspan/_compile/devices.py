@@ -1,0 +1,30 @@
+"""The architecture to compile for. A process that has started CUDA cannot fork, so that is put off."""
+
+import ctypes
+import functools
+import os
+
+from cuda import core
+
+from cuda_mdspan._launch.native import current_device, gpu_available
+
+#: What is compiled for when there is no GPU to ask and no `arch` was given.
+DEFAULT_ARCH = "sm_90"
+
+
+@functools.cache
+def arch_of(device: int) -> str:
+    return f"sm_{core.Device(device).arch}"
+
+
+def default_arch() -> str:
+    """This starts CUDA."""
+    return arch_of(current_device()) if gpu_available() else DEFAULT_ARCH
+
+
+def has_cuda_started() -> bool:
+    try:
+        count_devices = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount
+    except OSError:
+        return False
+    return not count_devices(ctypes.byref(ctypes.c_int())) and gpu_available()

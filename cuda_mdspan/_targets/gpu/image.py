@@ -1,0 +1,143 @@
+"""A cubin on each device that needs it, and the copies of its variables there."""
+
+import threading
+import weakref
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+from cuda import core
+from cuda.bindings import driver
+
+from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.devices import arch_of
+from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
+from cuda_mdspan._launch.native import check_status, current_device, on_device
+from cuda_mdspan._model.errors import LaunchError
+from cuda_mdspan._model.process import no_fork, pass_on_interruption
+from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._reflect.mangling import variable_name
+from cuda_mdspan._targets.gpu.bounds import FailureRecord
+from cuda_mdspan._targets.gpu.function import CoreFunction
+
+# Code is never unloaded, since a graph that the user captured may still need it. Images that have no
+# state cannot be told apart, so modules of the same code share one library, and its record of failures.
+_libraries: dict[object, Any] = {}
+_records: weakref.WeakValueDictionary[object, FailureRecord] = weakref.WeakValueDictionary()
+
+
+class Code(NamedTuple):
+    """What the target knows of an image. `for_device` gives a cubin, and the architecture that it is for."""
+
+    for_device: Callable[[int], tuple[bytes, str]]
+    may_write: Callable[[str], bool]
+    managed: Container[str]
+    #: Equal for images that may share a library.
+    identity: object
+
+
+class GpuImage:
+    def __init__(self, code: Code, check_bounds: bool) -> None:
+        self._code, self.may_write = code, code.may_write
+        self._lock = threading.RLock()
+        self._loaded: dict[int, Any] = {}
+        self._values: dict[str, bytes] = {}
+        self._functions: list[CoreFunction] = []
+        # A bit for each device that kernels have run on since a variable was set. Under None, at any time.
+        self._launched_on: dict[str | None, int] = {None: 0}
+        self._bounds = (
+            _records.setdefault(code.identity, FailureRecord(self.library)) if check_bounds else None
+        )
+
+    def function(
+        self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
+    ) -> CoreFunction:
+        function = CoreFunction(name, signature, lambda on: self.library(on).get_kernel(symbol), self._bounds)
+        self._functions.append(function)
+        return function
+
+    def library(self, device: int) -> Any:
+        """The cuda.core ObjectCode for a device, with every variable that was set."""
+        with no_fork(), self._lock:
+            if device not in self._loaded:
+                with on_device(device):
+                    self._load(device)
+            return self._loaded[device]
+
+    def _load(self, device: int) -> None:
+        cubin, arch = self._code.for_device(device)
+        library = _libraries.setdefault((cubin, self._code.identity), core.ObjectCode.from_cubin(cubin))
+        try:
+            library.get_module()
+        except Exception as error:
+            pass_on_interruption(error)
+            own = arch_of(device)
+            advice = (
+                "" if _runs_on(arch, own) else "\nLeave `arch` out of the options to compile for the device."
+            )
+            raise LaunchError(
+                f"Code for {arch} could not be loaded on device {device}, which is {own}: {error}{advice}"
+            ) from error
+        # A library has one copy of a managed variable, which another device may have written by now.
+        is_in_use = any(library is each for each in self._loaded.values())
+        written = dict[str, bytes]()
+        while written != self._values:  # A signal handler may set one meanwhile.
+            written = dict(self._values)
+            for symbol, data in written.items():
+                if not (is_in_use and symbol in self._code.managed):
+                    copy_to_device(device, self._address(library, symbol), data)
+        self._loaded[device] = library
+
+    def _address(self, library: Any, symbol: str) -> int:
+        if symbol not in self._code.managed:
+            return variable_address(library, symbol)
+        status, address, _ = driver.cuLibraryGetManaged(library.handle, symbol.encode())
+        check_status(status, f"Finding the variable {symbol}")
+        return int(address)
+
+    def write(self, symbol: str, data: bytes) -> None:
+        with self._lock:
+            self._note_launches()
+            self._synchronize()
+            self._launched_on[symbol], self._values[symbol] = 0, data
+            for device, library in list(self._loaded.items()):
+                with on_device(device):
+                    copy_to_device(device, self._address(library, symbol), data)
+
+    def read(self, symbol: str, size: int) -> bytes:
+        """The copy that kernels may have written, and the current device's if they may have written that."""
+        with self._lock:
+            self._note_launches()
+            mask, current = self._launched_on.get(symbol, self._launched_on[None]), current_device()
+            devices = [device for device in sorted(self._loaded) if mask >> (device & 63) & 1]
+            if symbol in self._code.managed:
+                self._synchronize()
+            copies = {self._read(at, symbol, size) for at in (devices if current not in devices else [])}
+            if len(copies) > 1:
+                raise LaunchError(
+                    f"get_global(): kernels on devices {devices} have left different values in their "
+                    f"copies of {variable_name(symbol)}. Make the device whose copy you want current."
+                )
+            return copies.pop() if copies else self._read(current, symbol, size)
+
+    def _read(self, device: int, symbol: str, size: int) -> bytes:
+        with on_device(device):
+            address = self._address(self.library(device), symbol)
+            synchronize()
+            return copy_from_device(device, address, size)
+
+    def _synchronize(self) -> None:
+        for device in list(self._loaded):
+            with on_device(device):
+                synchronize()
+
+    def _note_launches(self) -> None:
+        for function in self._functions:
+            if mask := function.launched_on:
+                self._launched_on = {symbol: known | mask for symbol, known in self._launched_on.items()}
+                function.launched_on ^= mask
+
+
+def _runs_on(arch: str, own: str) -> bool:
+    """A cubin runs on its own and later minor versions, unless it uses the features of one: sm_90a."""
+    wanted, found = (divmod(int(each.strip("sm_af")), 10) for each in (arch, own))
+    return wanted == found or (wanted[0] == found[0] and wanted < found and not arch.endswith("a"))

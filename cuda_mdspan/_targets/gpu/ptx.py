@@ -1,0 +1,75 @@
+"""Which variables a program may write, from where their addresses go in its PTX.
+
+Neither a cubin nor its debug information says whether a function's static is const. An address that goes
+anywhere but into a load counts as written, so this finds too many and never too few.
+"""
+
+import re
+from collections import defaultdict
+
+from cuda_mdspan._reflect import elf
+
+_NOT_CODE = re.compile(r"//.*|^\s*\.(?:loc|file)\b.*", re.MULTILINE)
+_FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+# Braces, labels and a predicate, and then the opcode, its modifiers and its operands.
+_INSTRUCTION = re.compile(r"(?:[\s{}]|[\w$]+:(?!:)|@\S+)*+(\w+)(\S*)(.*)", re.DOTALL)
+_NAME = re.compile(r"(?<![\w.])[%$A-Za-z_][\w$]*")
+_ARITHMETIC = ("mov", "cvt", "cvta", "add", "mad", "selp")
+_READERS = ("ld", "ldu", "prefetch", "setp", "isspacep")
+_BUILT_IN_READERS = ("vprintf", "__assertfail")
+_WRITTEN, _RESULT = "written", "func_retval0"
+
+
+def written_variables(cubin: bytes) -> set[str] | None:
+    """The symbols, for a cubin with line information. None if it does not hold its PTX."""
+    texts = [each.read(cubin) for each in elf.sections(cubin) if each.name == ".nv_debug_ptx_txt"]
+    if not texts:
+        return None
+    variables = {symbol.name for symbol in elf.symbols(cubin) if symbol.type == elf.OBJECT}
+    sources = _trace(texts[0].replace(b"\0", b"\n").decode(errors="replace"), variables)
+    reached, pending = set[object](), list[object]([_WRITTEN])
+    while pending:
+        fresh = sources[pending.pop()] - reached
+        reached |= fresh
+        pending += fresh
+    return variables & reached
+
+
+def _trace(ptx: str, variables: set[str]) -> dict[object, set[object]]:
+    """For each register and parameter, those whose values may reach it."""
+    sources: dict[object, set[object]] = defaultdict(set)
+    defined = {found[2] for found in _FUNCTION.finditer(ptx)}
+    defined -= {found[2] for line in re.findall(r"\.extern\s[^;]*", ptx) if (found := _FUNCTION.search(line))}
+    function, calls = "", 0
+
+    def place(name: str) -> object:
+        # Every call declares `param0` and `retval0` anew. One is stored before it, and one read after.
+        is_of_call = re.fullmatch(r"(param|retval)\d+", name)
+        return name if name in variables else (function, name, calls if is_of_call else 0)
+
+    for statement in _NOT_CODE.sub("", ptx).split(";"):
+        if header := _FUNCTION.search(statement):
+            function, statement = header[2], statement.partition("{")[2]
+            sources[_RESULT].add(place(_RESULT))
+        if not (
+            found := _INSTRUCTION.match(statement)
+        ):  # A declaration, whose initialiser may hold addresses.
+            sources[_WRITTEN].update(map(place, _NAME.findall(statement.partition("=")[2])))
+            continue
+        opcode, modifiers, names = found[1], found[2], _NAME.findall(found[3])
+        if opcode == "call":
+            results = [name for name in names[:1] if name.startswith("retval")]
+            callee, *arguments = names[len(results) :]
+            for at, argument in enumerate(arguments if callee not in _BUILT_IN_READERS else ()):
+                parameter = (callee, f"{callee}_param_{at}", 0)
+                sources[parameter if callee in defined else _WRITTEN].add(place(argument))
+            calls += 1
+            for result in results:
+                sources[place(result)].add((callee, _RESULT, 0) if callee in defined else _RESULT)
+        elif opcode in _ARITHMETIC or (opcode in ("ld", "st") and ".param" in modifiers):
+            targets = _NAME.findall(re.split(r",(?![^{]*\})", found[3])[0])
+            for target in targets:
+                sources[place(target)].update(map(place, names[len(targets) :]))
+        elif opcode not in _READERS:
+            sources[_WRITTEN].update(map(place, names))
+    return sources
