@@ -17,9 +17,7 @@ from benchmarks.harness import Result, report
 NEEDS_GPU = False
 
 KERNELS, COPIES = 100, 200
-KERNEL = (
-    "__global__ void k{0}(float* y, int n, float a) {{ if (threadIdx.x < n) y[threadIdx.x] = a + {0}; }}\n"
-)
+KERNEL = "__global__ void k{0}(float* y, int n, float a) {{ if (n) y[threadIdx.x] = a + {0}; }}\n"
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -90,12 +90,20 @@ class Compiler:
             *_leave_out_faulty(addresses, lambda some: self.compile(some, _kernel_questions(some)))
         )
 
-    def ask_variables(self, names: Sequence[str]) -> dict[str, list[reflection.Answer]]:
-        """As `ask_kernels`."""
-        compiled, asked = _leave_out_faulty(
-            names, lambda some: self.compile([], reflection.ask_variables(some))
-        )
-        return {asked[number]: answers for number, answers in reflection.read_answers(compiled.code).items()}
+    def ask_variables(
+        self, names: Sequence[str], managed: bool = False
+    ) -> dict[str, list[reflection.Answer]]:
+        """Those that cannot be named are left out."""
+
+        def ask(some: Sequence[str]) -> Compiled:
+            return self.compile([], reflection.ask_variables(some, managed=managed))
+
+        found = {}
+        with contextlib.suppress(Rejected):
+            compiled, asked = _leave_out_faulty(names, ask)
+            found = {asked[at]: answers for at, answers in reflection.read_answers(compiled.code).items()}
+        rest = [name for name in names if name not in found]
+        return found | self.ask_variables(rest, managed=True) if rest and not managed else found
 
     def compile(self, names: Sequence[str], questions: str = "", headers: Sequence[str] = ()) -> Compiled:
         """As `Target.compile`. Some rejections lead on to a kernel, so those are cached as well."""

@@ -9,7 +9,6 @@ import numpy as np
 from cuda_mdspan._catalog.compiler import Compiler
 from cuda_mdspan._catalog.values import Packer
 from cuda_mdspan._compile.cache import Compiled
-from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._launch.native import Fixed
 from cuda_mdspan._model.elements import to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
@@ -129,11 +128,7 @@ class Variables:
         return self._types[name]
 
     def _ask(self, names: Sequence[str]) -> None:
-        fresh, found = [name for name in names if name not in self._answers], {}
-        if nameable := list(filter(is_plain_code, fresh)):
-            try:
-                found = self._compiler.ask_variables(nameable)
-            except Rejected:  # It did not say which is at fault.
-                for name in nameable if nameable[1:] else ():
-                    self._ask([name])
-        self._answers |= {name: found.get(name) for name in fresh if name not in self._answers}
+        fresh = [name for name in names if name not in self._answers]
+        nameable = list(filter(is_plain_code, fresh))
+        found = self._compiler.ask_variables(nameable) if nameable else {}
+        self._answers |= {name: found.get(name) for name in fresh}

@@ -77,13 +77,18 @@ def ask_kernels(pointer_types: Iterable[str]) -> str:
     return ask(f"{NAMESPACE}::ask_kernel<{each}>" for each in pointer_types)
 
 
-def ask_variables(names: Iterable[str]) -> str:
-    """An explicit instantiation may name a private member, such as a class's constant."""
+def ask_variables(names: Iterable[str], *, managed: bool) -> str:
+    """An explicit instantiation may name a private member, such as a class's constant.
+
+    A `__managed__` variable has no `decltype` except as an expression, which would hide that another
+    variable is a reference.
+    """
+    form = f"{NAMESPACE}::referent<decltype((::{{}}))>::type" if managed else "decltype(::{})"
     answer = f"__device__ {NAMESPACE}::ask_variable"
     head = f"template <int, class CudaMdspanT> {answer}<CudaMdspanT> cuda_mdspan_question{{}};"
     return f"{head}\n#line {FIRST_LINE}\n" + "".join(
-        f"template {answer}<decltype(::{name})> cuda_mdspan_question<{number}, decltype(::{name})>;\n"
-        for number, name in enumerate(names)
+        f"template {answer}<{subject}> cuda_mdspan_question<{number}, {subject}>;\n"
+        for number, subject in enumerate(map(form.format, names))
     )
 
 

@@ -239,3 +239,9 @@ def test_a_function_with_a_kernels_alignment_is_no_kernel():
     made = cm.Module("__device__ __align__(256) void helper(int*) {}", target="cpu")
     with pytest.raises(cm.CompileError, match="has no kernel 'helper'"):
         made.get_kernel("helper")
+
+
+def test_a_reference_is_not_taken_for_what_it_refers_to():
+    made = cm.Module("__device__ double x;\n__device__ double& r = x;", target="cpu")
+    with pytest.raises(cm.CompileError, match="is the reference"):
+        made.set_global("r", 1)

@@ -296,6 +296,13 @@ struct ask_kernel<void (*)(Parameters...) noexcept> : answers<answer<Parameters>
 template <class... Parameters>
 __host__ __device__ auto returning_void(void (*)(Parameters...)) -> void (*)(Parameters...);
 
+template <class T>
+struct referent;
+template <class T>
+struct referent<T&> {
+  using type = T;
+};
+
 // A variable is described as two parameters: its element, and a type that names its constness and shape.
 template <bool IsConst, size_t... Extents>
 struct variable {};
