@@ -1,5 +1,6 @@
 """The files that a compile depended on, and whether they are still as they were."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -95,10 +96,11 @@ def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None
 def own_headers(stamps: Stamps | None) -> list[Header]:
     """The user's headers among `stamps`, in a form that means the same in another directory or process."""
     paths = {path: stamp for path, stamp in (stamps or {}).items() if stamp and _is_own(stamp)}
-    here = as_prefixes([os.path.abspath("")])[0] if paths else ""
-    return [
-        (os.path.abspath(at), os.path.abspath(at).removeprefix(here), stamp) for at, stamp in paths.items()
-    ]
+    here = ""
+    with contextlib.suppress(FileNotFoundError):  # The working directory may have been removed.
+        here = os.path.join(os.getcwd(), "")
+    absolute = {os.path.abspath(path): stamp for path, stamp in paths.items()}
+    return [(path, path.removeprefix(here), stamp) for path, stamp in absolute.items()]
 
 
 def require_same(pickled: Sequence[Header], found: Sequence[Header]) -> None:
