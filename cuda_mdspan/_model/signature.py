@@ -1,13 +1,18 @@
 """What the compiler said about a kernel's parameters, as frozen values."""
 
 import enum
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from types import EllipsisType
+from typing import Any, NamedTuple, Self
 
 from cuda_mdspan._model.elements import Element, Kind
 from cuda_mdspan._model.pickling import VERSION, check_version
 
 MAX_RANK = 32
+
+#: One entry of a shape rule: an extent's name, a fixed extent, `...` for any axes, or None for a free one.
+Axis = str | int | EllipsisType | None
 
 
 class Form(enum.IntEnum):
@@ -17,6 +22,10 @@ class Form(enum.IntEnum):
     POINTER = 1
     VALUE = 2
     UNKNOWN = 3  #: Only the size is known.
+    STRUCT = 4  #: `fields` are its fields in order, those of its bases included.
+    ARRAY = 5  #: A C array or a cuda::std::array: `count` of the one item in `fields`.
+    OPTIONAL = 6  #: `fields` are the value, and the bool that says whether there is one.
+    EXTENTS = 7  #: `mapping` has its extents, and no handle.
 
 
 class Layout(enum.IntEnum):
@@ -57,7 +66,7 @@ class Mapping:
 
 @dataclass(frozen=True)
 class Parameter:
-    """One kernel parameter. `str()` gives its C++ type.
+    """One kernel parameter, or a field of one. `str()` gives its C++ type.
 
     For an mdspan or a pointer, `element`, `element_type`, `alignment` and `writable` describe what it
     points to. For a value they describe the value.
@@ -74,12 +83,24 @@ class Parameter:
     writable: bool = False
     needs_managed: bool = False
     mapping: Mapping | None = None
+    #: Its name in C++, where that is known. Like a C++ function's type, equality ignores it.
+    name: str | None = field(default=None, compare=False)
+    #: Where a field lies in its parent.
+    offset: int = 0
+    #: The shape that an array must have, without a vector type's axis. For a pointer, one entry is a count.
+    axes: tuple[Axis, ...] | None = None
+    #: The extent that an integer must equal.
+    extent_name: str | None = None
+    fields: tuple["Parameter", ...] = ()
+    count: int = 0
+    #: The struct or array that a pointer or an mdspan points to, where its fields are known.
+    record: "Parameter | None" = None
 
     def __str__(self) -> str:
         return self.type
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": VERSION, **_plain(self)}
+        return {"version": VERSION, **_plain(self), "fields": self.fields, "record": self.record}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state.pop("version", 1))
@@ -89,20 +110,52 @@ class Parameter:
             mapping |= {key: Field(*mapping[key]) for key in ("handle", "origin")}
             mapping |= {key: tuple(map(Field._make, mapping[key])) for key in ("extents", "strides")}
             state["mapping"] = Mapping(**mapping | {"layout": Layout(mapping["layout"])})
-        vars(self).update(state)
+        vars(self).update(state)  # What an older pickle lacks is left to the class's defaults.
 
 
 class Signature(tuple[Parameter, ...]):
     """A kernel's parameters, in order. `str()` gives the C++ parameter list."""
 
     __module__ = "cuda_mdspan"
-    __slots__ = ()
+    _find_names: Callable[[], Sequence[str | None]] | None = None
+    _named: "Signature | None" = None
+
+    def __new__(
+        cls,
+        parameters: Iterable[Parameter] = (),
+        find_names: Callable[[], Sequence[str | None]] | None = None,
+    ) -> Self:
+        """`find_names` gives a name or None for each parameter. It is put off, since it takes a compile."""
+        signature = super().__new__(cls, parameters)
+        signature._find_names = find_names
+        return signature
+
+    def with_names(self) -> "Signature":
+        """The same parameters, each with its name where that can be known."""
+        if self._find_names and self._named is None:
+            pairs = zip(self, self._find_names(), strict=True)
+            self._named = Signature(replace(parameter, name=name) for parameter, name in pairs)
+        return self._named or self
+
+    def walk(self) -> Iterator[Parameter]:
+        """Every parameter, each followed by its fields and theirs."""
+        for parameter in self:
+            yield parameter
+            yield from Signature(parameter.fields).walk()
+
+    @property
+    def has_named_extents(self) -> bool:
+        return any(isinstance(axis, str | EllipsisType) for each in self.walk() for axis in each.axes or ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, (tuple(self.with_names()),)
 
     def __str__(self) -> str:
         return ", ".join(parameter.type for parameter in self)
 
     def __repr__(self) -> str:
-        return f"Signature({self})"
+        declared = (f"{each.type} {each.name}" if each.name else each.type for each in self.with_names())
+        return f"Signature({', '.join(declared)})"
 
 
 def _plain(value: Any) -> Any:

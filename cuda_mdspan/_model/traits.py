@@ -13,6 +13,7 @@ class Sort(enum.IntEnum):
     PYTHON_NUMBER = 1  #: It has no width of its own. An int counts as int32, int64 or uint64, as it fits.
     TYPED_NUMBER = 2  #: A NumPy or ctypes scalar.
     OTHER = 3
+    OUTPUT = 4  #: It is yet to be made. Its element is OPAQUE, and its shape None, where those are open.
 
 
 class Traits(NamedTuple):
