@@ -16,6 +16,7 @@ from benchmarks.plots import plot
 
 NAMES = (
     "launch_overhead",
+    "contract",
     "bandwidth",
     "indexing",
     "staging",

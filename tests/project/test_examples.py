@@ -78,6 +78,10 @@ class TestHeat(Example):
     needs, picture = ("matplotlib",), "heat.png"
 
 
+class TestParticles(Example):
+    script, says = "particles.py", "argument 1 (particles.mass)"
+
+
 class TestTorchTraining(Example):
     script, says = "torch_training.py", "as with torch's own operations"
     needs, needs_on_gpu = ("torch",), ()
