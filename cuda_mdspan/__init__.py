@@ -3,8 +3,8 @@
 from cuda_mdspan import _legacy  # noqa: F401
 from cuda_mdspan._compile.headers import get_include
 from cuda_mdspan._graph import Graph
-from cuda_mdspan._kernel import Kernel
-from cuda_mdspan._launch.native import gpu_available, launch
+from cuda_mdspan._kernel import Kernel, launch
+from cuda_mdspan._launch.native import gpu_available
 from cuda_mdspan._model.errors import (
     ArgumentError,
     BoundsError,
@@ -13,6 +13,7 @@ from cuda_mdspan._model.errors import (
     Error,
     LaunchError,
 )
+from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._module import Module
 from cuda_mdspan._version import __version__
 
@@ -26,6 +27,8 @@ __all__ = [
     "Kernel",
     "LaunchError",
     "Module",
+    "Parameter",
+    "Signature",
     "__version__",
     "get_include",
     "gpu_available",

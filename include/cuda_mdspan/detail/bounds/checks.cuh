@@ -10,14 +10,20 @@
 #include <cuda/std/array>
 #include <cuda/std/span>
 #include <cuda/std/type_traits>
+#include <cuda/std/version>
+
+#include <cuda_mdspan/detail/bounds/faults.cuh>
+
+#if CCCL_MAJOR_VERSION != 3
+#error "Bounds checks rely on the inner workings of CCCL 3. Use that version, or pass check_bounds=False."
+#endif
 
 namespace cuda_mdspan::detail {
 
-enum class fault : unsigned { bad_index = 1, mismatched_extents = 2 };
-
-// Each target defines this. It ends the calling thread.
+// Each target defines these two. A report ends the calling thread.
 __device__ inline void report_fault(fault kind, unsigned rank, const long long* found,
                                     const long long* extents);
+__device__ inline call_log& current_call_log();
 
 template <class Extents>
 __host__ __device__ void report(fault kind, const long long* found, const Extents& extents) {
@@ -48,19 +54,6 @@ __host__ __device__ constexpr void check_slice(const Extents& extents, unsigned 
     long long found[Extents::rank()]{};
     found[axis] = first < 0 || end <= first ? first : end - 1;
     report(fault::bad_index, found, extents);
-  }
-}
-
-template <class Wanted, class Found>
-__host__ __device__ void check_same_extents(const Wanted& wanted, const Found& other) {
-  long long found[Wanted::rank() + 1]{};
-  bool same = true;
-  for (unsigned r = 0; r != Wanted::rank(); ++r) {
-    found[r] = static_cast<long long>(other.extent(r));
-    same = same && found[r] == static_cast<long long>(wanted.extent(r));
-  }
-  if (!same) {
-    report(fault::mismatched_extents, found, wanted);
   }
 }
 
@@ -118,3 +111,42 @@ __host__ __device__ constexpr Offset checked_offset(const Mapping& mapping, Offs
 #else
 #define _CCCL_ASSERT(condition, message) _CCCL_ASSERT_HOST(condition, message)
 #endif
+
+// The replacements go by names that are CCCL's own, so prove that both took: a failed check is no constant.
+namespace cuda_mdspan::detail::self_test {
+
+struct null_accessor {
+  using element_type = int;
+  using data_handle_type = int;
+  using reference = int;
+  using offset_policy = null_accessor;
+  __host__ __device__ constexpr int access(int, cuda::std::size_t) const { return 0; }
+};
+
+template <cuda::std::size_t... Extents>
+using array =
+    cuda::std::mdspan<int, cuda::std::extents<int, Extents...>, cuda::std::layout_right, null_accessor>;
+
+template <int Index, int = array<1>(0)[Index]>
+__host__ __device__ constexpr bool subscript_passes(int) {
+  return true;
+}
+template <int Index>
+__host__ __device__ constexpr bool subscript_passes(long) {
+  return false;
+}
+
+template <int Index, int = array<2, 1>(0)(0, Index)>
+__host__ __device__ constexpr bool call_passes(int) {
+  return true;
+}
+template <int Index>
+__host__ __device__ constexpr bool call_passes(long) {
+  return false;
+}
+
+static_assert(subscript_passes<0>(0) && !subscript_passes<1>(0) && call_passes<0>(0) && !call_passes<1>(0),
+              "Bounds checks could not be added to cuda::std::mdspan: it was included before them, or this "
+              "version of CCCL is not supported. Pass check_bounds=False to do without.");
+
+} // namespace cuda_mdspan::detail::self_test

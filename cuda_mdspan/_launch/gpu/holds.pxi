@@ -1,0 +1,158 @@
+"""Keeps objects alive for queued work. Later calls let them go, so no driver thread needs the GIL."""
+
+cdef extern from "gpu/callbacks.h":
+    cdef struct captured:
+        PyObject* objects
+        captured* next
+
+    void note_graph_gone(void* entry) noexcept nogil
+    bint any_released() noexcept
+    captured* take_released() noexcept
+    void delete_export[Tensor](void* tensor) noexcept nogil
+
+cdef enum:
+    MOST_BUSY_STREAMS = 2  # A launch polls until it has met this many, and the next one goes on from there.
+
+# Each stream's holds, oldest first, so that only the first need be polled.
+cdef object by_stream = OrderedDict()
+cdef Py_ssize_t hold_count = 0
+
+
+@cython.final
+cdef class Hold:
+    cdef list objects  # None once they have been let go
+    cdef Handle event
+
+    def __dealloc__(self):
+        if self.event:
+            cu.cuEventDestroy(self.event)
+
+
+cdef int hold_until_done(Stream stream, list objects) except -1:
+    """Keeps `objects` until the work now in `stream` has run."""
+    cdef Handle event = 0
+    cdef int status
+    for each in objects:
+        if type(each) is Export and (<Export>each).blocks_donation:
+            delete_when_done(<Export>each, stream)
+    with nogil:
+        status = record_event(&event, stream)
+    check(status, "Recording an event")
+    hold_until(event, stream, objects)
+    return 0
+
+
+cdef void delete_legacy(void* tensor) noexcept nogil:
+    delete_export[DLManagedTensor](tensor)
+
+
+cdef void delete_versioned(void* tensor) noexcept nogil:
+    delete_export[DLManagedTensorVersioned](tensor)
+
+
+cdef int delete_when_done(Export export, Stream stream) except -1:
+    """Hands an export to the stream, since there may be no later launch to let it go."""
+    cdef bint is_legacy = export.legacy != NULL
+    cdef void* tensor = <void*>export.legacy if is_legacy else <void*>export.versioned
+    cdef int status
+    with nogil:
+        status = cu.cuLaunchHostFunc(stream, delete_legacy if is_legacy else delete_versioned, tensor)
+    if status == CUDA_SUCCESS:
+        export.legacy = NULL
+        export.versioned = NULL
+    return 0
+
+
+cdef Hold hold_until(Handle event, Stream stream, list objects):
+    """Takes over an event that was recorded in `stream`, and keeps `objects` until it has happened."""
+    global hold_count
+    cdef Hold hold = Hold.__new__(Hold)
+    hold.event, hold.objects = event, objects
+    by_stream.setdefault(stream, deque()).append(hold)
+    hold_count += 1
+    return hold
+
+
+cdef int hold_for_capture(Stream stream, list objects) except -1:
+    """Keeps `objects` as long as the graph that `stream` is capturing, or any instance of it, lives."""
+    cdef Handle graph = 0, user_object = 0
+    cdef int status = 0
+    check(cu.cuStreamGetCaptureInfo(stream, &status, NULL, &graph, NULL, NULL, NULL), "Reading a capture")
+    cdef captured* entry = <captured*>calloc(1, sizeof(captured))
+    if entry == NULL:
+        raise MemoryError()
+    entry.objects = <PyObject*>objects
+    Py_XINCREF(entry.objects)
+    status = cu.cuUserObjectCreate(&user_object, entry, note_graph_gone, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    if status != CUDA_SUCCESS:
+        note_graph_gone(entry)
+    elif status := cu.cuGraphRetainUserObject(graph, user_object, 1, CU_GRAPH_USER_OBJECT_MOVE):
+        cu.cuUserObjectRelease(user_object, 1)
+    return check(status, "Tying arrays to a graph")
+
+
+cdef inline bint any_holds() noexcept:
+    return hold_count or any_released()
+
+
+cdef int release_finished() except -1:
+    global hold_count
+    cdef list finished = []
+    cdef captured* entry
+    cdef captured* following
+    cdef int busy = 0, mode = relax_capture()
+    try:
+        while by_stream and busy < min(MOST_BUSY_STREAMS, len(by_stream)):
+            stream = next(iter(by_stream), None)
+            holds = by_stream.get(stream)
+            while holds and cu.cuEventQuery((<Hold>holds[0]).event) != CUDA_ERROR_NOT_READY:
+                finished.append(holds.popleft())
+                hold_count -= 1
+            if holds:
+                by_stream.move_to_end(stream)
+                busy += 1
+            else:
+                by_stream.pop(stream, None)
+        # Dropping an object runs its producer's code, so the books are settled first.
+        for hold in finished:
+            (<Hold>hold).objects = None
+        entry = take_released()
+        while entry != NULL:
+            following = entry.next
+            Py_XDECREF(entry.objects)
+            free(entry)
+            entry = following
+    finally:
+        restore_capture(mode)
+    return 0
+
+
+cdef list arrays_to_keep(Call call, bint every):
+    """The device arrays, or only those that might be freed under the kernel. None if there are none."""
+    cdef list arrays = None
+    cdef Argument* argument
+    cdef int index
+    for index in range(call.count):
+        argument = &call.arguments[index]
+        if argument.outcome == READ and argument.array.memory != HOST:
+            if every or not argument.array.is_freed_in_order:
+                if arrays is None:
+                    arrays = list(call.reader.owners)
+                arrays += owners_of(argument)
+    return arrays
+
+
+cdef inline int keep_alive(Call call) except -1:
+    cdef list arrays = arrays_to_keep(call, False) if call.has_special_memory else None
+    # In another library's capture the arrays are the caller's duty, as they are for its own operations.
+    cdef bint ours = call.stream_object is not None and is_core_stream(call.stream_object)
+    if arrays is None and not any_holds() and not ours:
+        return 0
+    if own_capture(call) == CAPTURING:
+        if ours and (arrays := arrays_to_keep(call, True)) is not None:
+            hold_for_capture(call.stream, arrays)
+        return 0
+    # The hold comes first, since letting others go runs code that may raise.
+    if arrays is not None:
+        hold_until_done(call.stream, arrays)
+    return release_finished() if any_holds() else 0

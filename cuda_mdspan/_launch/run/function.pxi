@@ -1,0 +1,156 @@
+"""What a target must do. The defaults here suit one that runs on the host; `gpu/function.pxi` overrides them."""
+
+cdef enum:
+    # Enough for a grid-stride loop to meet other blocks, and to go round more than once.
+    HOST_RESIDENT_BLOCKS = 8
+
+
+cdef int refuse_stream(Call call) except -1:
+    if call.stream_object is not None and not (type(call.stream_object) is int and call.stream_object == 0):
+        raise ArgumentError(
+            f"{call.name}() was compiled for the CPU target, which has no streams, "
+            f"but it was given a {type_name(call.stream_object)}. Pass None."
+        )
+    return 0
+
+
+cdef int warn_of_flat_grid(Call call) except -1:
+    if call.geometry.sizing != GIVEN or call.geometry.grid[0] == 0:
+        return 0
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ:
+            if count_elements(&call.arguments[index].array, call.arguments[index].array.rank) == 0:
+                return 0
+    warnings.warn(_limits.flat_grid(call.name, describe_geometry(&call.geometry).grid), RuntimeWarning)
+    return 0
+
+
+cdef inline bint may_write_tensor(const Argument* argument) noexcept:
+    return argument.outcome == READ and argument.leaf.writable and argument.category != CUPY
+
+
+cdef inline int note_write(const Array* array) except -1:
+    tensor = tensor_behind(array)
+    return 0 if tensor is None else increment_version(tensor)
+
+
+cdef int wait_for_pinned(Call call) except -1:
+    """Before the host reads a call's arrays in place."""
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ and call.arguments[index].array.memory == HOST:
+            if (tensor := tensor_behind(&call.arguments[index].array)) is not None:
+                libraries.wait_if_pinned(tensor)
+    return 0
+
+
+cdef class Function:
+    """One compiled kernel. A host target's subclass provides `max_threads`, `admit` and `execute`."""
+
+    cdef readonly str name
+    cdef readonly Plan plan
+    cdef Memory memory  # What the target uses in place.
+    cdef public bint track_writes
+    cdef public dict stored  # The arrays whose addresses the module's variables hold, as `Fixed`, by variable.
+    cdef public uint64_t launched_on  # A bit for each device.
+
+    def __init__(self, str name, signature):
+        self.name, self.plan, self.memory = name, Plan(signature), HOST
+
+    cdef int check_memory(self, Argument* argument, Use use) except -1:
+        """Refuses an array whose memory this target cannot use."""
+        if argument.array.memory != HOST:
+            raise Refusal("device array")
+        return 0
+
+    cdef inline int check_call(self, Call call, Use use) except -1:
+        """Checks what the leaves of a packed call must have in common, and finds their device."""
+        cdef Argument* argument
+        cdef int index = 0
+        call.device, call.has_special_memory = NO_DEVICE, False
+        try:
+            for index in range(call.count):
+                argument = &call.arguments[index]
+                if argument.outcome != READ:
+                    continue
+                if argument.array.memory != self.memory or argument.leaf.needs_managed:
+                    self.check_memory(argument, use)
+                call.has_special_memory |= not argument.array.is_freed_in_order
+                if argument.array.device != call.device and argument.array.device != NO_DEVICE:
+                    if call.device != NO_DEVICE:
+                        raise Refusal("other device", argument.array.device, call.device)
+                    call.device = argument.array.device
+        except Refusal as refusal:
+            call.refuse(index, refusal)
+        if use != STORED and is_empty(&call.geometry):
+            warn_of_flat_grid(call)
+        return 0
+
+    cdef inline int announce(self, Call call, int device) except -1:
+        """The last step before the kernel is queued. `call` is None where only the variables are meant."""
+        if self.stored:
+            self.announce_stored(device)
+        if self.track_writes and call is not None:
+            for index in range(call.count):
+                if may_write_tensor(&call.arguments[index]):
+                    note_write(&call.arguments[index].array)
+        self.launched_on |= <uint64_t>1 << (device & 63)
+        return 0
+
+    cdef int announce_stored(self, int device) except -1:
+        cdef Fixed fixed
+        if devices < 2 and not self.track_writes:
+            return 0
+        for name, arrays in list(self.stored.items()):
+            for fixed in arrays:
+                if fixed.array.device not in (NO_DEVICE, device):
+                    raise LaunchError(
+                        f"{self.name}() would run on device {device}, but the variable {name} holds an array on "
+                        f"device {fixed.array.device}.\nSet it again, or make a Module for each device.")
+                if self.track_writes and fixed.is_written:
+                    note_write(&fixed.array)
+        return 0
+
+    cdef int fit(self, Call call, int device) except -1:
+        """Completes the call's geometry, or refuses it."""
+        fit_block(&call.geometry, self.name, self.max_threads)
+        if call.geometry.sizing != GIVEN:
+            fit_grid(&call.geometry, self.name, HOST_RESIDENT_BLOCKS)
+        self.admit(describe_geometry(&call.geometry))
+        return 0
+
+    cdef int run(self, Call call) except -1:
+        refuse_stream(call)
+        self.check_call(call, LAUNCHED)
+        self.fit(call, NO_DEVICE)
+        if not is_empty(&call.geometry):
+            self.announce(call, 0)
+        return execute(self, call)
+
+    cdef int check_recordable(self, Call call) except -1:
+        self.check_call(call, RECORDED)
+        return self.fit(call, NO_DEVICE)
+
+    cdef Replay new_replay(self, list launches, int device):
+        return Replay(launches, device)
+
+    def pack_variable(self, value, bint stores_address):
+        """The bytes for a variable whose type is the one parameter, and each array in them."""
+        cdef Call call = borrow_call()
+        cdef tuple values = (value,)
+        try:
+            call.name, call.subject, call.values, call.ordered = self.name, self.name, from_tuple(values), True
+            pack_call(call, self.plan)
+            if stores_address:
+                self.check_call(call, STORED)
+            wait_for_pinned(call)
+            return call.parameter_bytes()[0], [
+                fix_argument(call, index) for index in range(call.count) if call.arguments[index].outcome == READ]
+        finally:
+            return_call(call)
+
+
+cdef int execute(Function function, Call call) except -1:
+    if not is_empty(&call.geometry):
+        wait_for_pinned(call)
+        function.execute(describe_geometry(&call.geometry), <uintptr_t>call.pointers.data())
+    return 0
