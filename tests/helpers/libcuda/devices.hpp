@@ -141,6 +141,10 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
   return put(id, context->id);
 }
 
+CUresult cuGreenCtxGetId(CUgreenCtx green, unsigned long long* id) {
+  return cuCtxGetId(CUcontext(green), id);
+}
+
 CUresult cuCtxSynchronize_v2(CUcontext context) {
   ENTER_GIVEN(context);
   return synchronize(lock, context);
