@@ -142,7 +142,7 @@ def test_a_finalizer_may_close_the_graph_that_drops_its_array(record):
 def test_a_signal_handler_may_close_the_graph(record, inside):
     graph, y, make = record()
     signal.signal(signal.SIGALRM, lambda *_: graph.close())
-    with contextlib.suppress(cm.LaunchError):
+    with contextlib.suppress(cm.Error):  # The call may end, or find the graph closed, or refuse the stream.
         graph.launch(Signalling()) if inside == "launch" else y.set(Signalling(make()))
     assert is_closed(graph)
 
