@@ -1,11 +1,13 @@
 """Module: source in, kernels out."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
+from cuda_mdspan._catalog.shapes import Shapes, read_shapes
 from cuda_mdspan._compile.includes import are_current, own_headers, require_same
 from cuda_mdspan._compile.options import Options, read_options
 from cuda_mdspan._compile.source import Source
@@ -34,6 +36,9 @@ class Module:
     check_bounds : bool, optional
         Whether a bad mdspan index raises `BoundsError`. By default ``CUDA_MDSPAN_CHECK_BOUNDS``, or else
         off on the GPU and on for the CPU.
+    track_writes : bool, optional
+        Whether a launch raises the version of each torch tensor that it may write, so that autograd notices.
+        By default it does for a kernel with named extents, and not for any other.
 
     Raises
     ------
@@ -51,10 +56,11 @@ class Module:
         name_expressions: Iterable[str] = (),
         target: str | None = None,
         check_bounds: bool | None = None,
+        track_writes: bool | None = None,
     ) -> None:
         fields = read_options(options)
         text = Source.from_string(source, fields.get("name"))
-        self._compile(text, fields, name_expressions, target, check_bounds)
+        self._compile(text, fields, name_expressions, target, check_bounds, track_writes)
 
     @classmethod
     def from_file(
@@ -65,25 +71,45 @@ class Module:
         name_expressions: Iterable[str] = (),
         target: str | None = None,
         check_bounds: bool | None = None,
+        track_writes: bool | None = None,
     ) -> Self:
         """Compile a file. Its quoted includes are looked for beside it. The rest is as for `Module`."""
         module = cls.__new__(cls)
-        module._compile(Source.from_file(path), read_options(options), name_expressions, target, check_bounds)
+        module._compile(
+            Source.from_file(path),
+            read_options(options),
+            name_expressions,
+            target,
+            check_bounds,
+            track_writes,
+        )
         return module
 
     def _compile(
-        self, source: Source, options: Options, names: Iterable[str], target: str | None, check_bounds: Any
+        self,
+        source: Source,
+        options: Options,
+        names: Iterable[str],
+        target: str | None,
+        check_bounds: Any,
+        track_writes: bool | None = None,
     ) -> None:
         names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
         target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
         check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
         self._source = source
-        self._settings = {"options": options, "names": names, "target": target, "check_bounds": check_bounds}
+        self._settings = {
+            "options": options,
+            "names": names,
+            "target": target,
+            "check_bounds": check_bounds,
+            "track_writes": track_writes,
+        }
         self._lock = threading.RLock()
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[tuple[str, Shapes], Kernel] = {}
         with no_fork():
             self._catalog = Catalog(
-                make_target(target, source, options, check_bounds), source, names, self._lock
+                make_target(target, source, options, check_bounds), source, names, self._lock, track_writes
             )
         self._headers = own_headers(self._catalog.stamps)
 
@@ -92,18 +118,36 @@ class Module:
         """Either "cuda" or "cpu"."""
         return str(self._settings["target"])
 
-    def get_kernel(self, name: str) -> Kernel:
+    @property
+    def kernels(self) -> list[str]:
+        """The names of the plain kernels, the templates and the `name_expressions`, sorted."""
+        with no_fork(), self._lock:
+            return self._catalog.kernels()
+
+    def get_kernel(self, name: str, *, shapes: Mapping[str, Any] | None = None) -> Kernel:
         """The kernel called `name`.
 
-        That is a name such as ``"axpy"`` or ``"ns::axpy"``, with any template arguments after it. Those
-        that are left out, or given as ``auto``, are inferred from each call.
+        Parameters
+        ----------
+        name : str
+            Such as ``"axpy"`` or ``"ns::axpy"``, with any template arguments after it. Those that are left
+            out, or given as ``auto``, are inferred from each call.
+        shapes : dict, optional
+            The shapes that each launch requires, by the names of parameters or the paths of fields, as in
+            ``{"x": "... n", "w": "n"}``. A shape lists names, integers, ``_`` and at most one ``...``.
+
+        Raises
+        ------
+        ArgumentError
+            If `shapes` names no array, or contradicts the kernel's declaration.
         """
-        name = check_name(name, "kernel")
-        if name not in self._kernels:
+        key = name, rules = check_name(name, "kernel"), read_shapes(shapes)
+        if key not in self._kernels:
+            fetch = functools.partial(self.get_kernel, shapes=dict(rules)) if rules else self.get_kernel
             with no_fork(), self._lock:
-                if name not in self._kernels:
-                    self._kernels.setdefault(name, Kernel(name, self._catalog.find(name), self.get_kernel))
-        return self._kernels[name]
+                if key not in self._kernels:
+                    self._kernels.setdefault(key, Kernel(name, self._catalog.find(name, rules), fetch))
+        return self._kernels[key]
 
     def set_global(self, name: str, value: object) -> None:
         """Set a ``__device__`` or ``__constant__`` variable, once the launches so far are done.

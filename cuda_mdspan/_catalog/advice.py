@@ -8,7 +8,7 @@ from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.elements import CXX_NUMBERS
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.refusals import type_name
-from cuda_mdspan._reflect.guesses import seems_overloaded
+from cuda_mdspan._reflect.declarations import seems_overloaded
 from cuda_mdspan._reflect.types import split_template
 
 # What Python's formatting puts in a template argument list, and how C++ spells it.

@@ -1,16 +1,18 @@
 """Finds the code behind a kernel's name: in the module's first image, in another, or as a template."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.compiler import Compiler, Probe, address_of
-from cuda_mdspan._catalog.template import Template
+from cuda_mdspan._catalog.shapes import Shapes, apply_shapes
+from cuda_mdspan._catalog.template import Instantiations, Template
 from cuda_mdspan._catalog.variables import Variables
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected, messages
@@ -20,7 +22,8 @@ from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import Function, Instances
 from cuda_mdspan._model.errors import CompileError, CompileWarning
 from cuda_mdspan._model.process import no_fork
-from cuda_mdspan._reflect import patterns, reflection
+from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._reflect import declarations, fields, patterns, reflection
 from cuda_mdspan._reflect.mangling import parameter_types, source_name
 from cuda_mdspan._reflect.types import split_template
 from cuda_mdspan._targets import Image, Target
@@ -35,14 +38,22 @@ class _Entry:
     #: The first image's kernels of this name. More than one are overloads.
     symbols: list[str] = field(default_factory=list)
     probe: Probe | None = None
-    function: Function | None = None
+    functions: dict[Shapes, Function] = field(default_factory=dict)
 
 
 class Catalog:
     """`lock` is the module's. It is held around `find`, and taken when a launch needs an instantiation."""
 
-    def __init__(self, target: Target, source: Source, names: Sequence[str], lock: threading.RLock) -> None:
+    def __init__(
+        self,
+        target: Target,
+        source: Source,
+        names: Sequence[str],
+        lock: threading.RLock,
+        track_writes: bool | None,
+    ) -> None:
         self._target, self._source, self._lock = target, source, lock
+        self._track_writes = track_writes
         self._compiler = Compiler(target, source, names)
         self._warned: set[str] = set()
         self._images: dict[str, Image] = {}  # by kernel symbol
@@ -61,25 +72,40 @@ class Catalog:
         """The files that the source included."""
         return self._compiler.first.stamps
 
-    def find(self, name: str) -> Function | Instances:
+    def kernels(self) -> list[str]:
+        """The compiler knows of no template until it is named, so it confirms those that the text shows."""
+
+        def are_declared(names: Sequence[str]) -> bool:
+            uses = (f"namespace cuda_mdspan_{at} {{ using ::{name}; }}\n" for at, name in enumerate(names))
+            try:
+                return bool(not names or self._compiler.compile([], "".join(uses)))
+            except CompileError:
+                return False
+
+        templates = declarations.guess_templates(self._compiler.own_text())
+        if not are_declared(templates):
+            templates = [name for name in templates if are_declared([name])]
+        return sorted({*templates, *(name for name, entry in self._entries.items() if entry.symbols)})
+
+    def find(self, name: str, shapes: Shapes) -> Function | Instances:
         entry = self._entries.get(name, _Entry())
         if entry.symbols[1:]:
             raise advice.overloaded(name)
-        is_known = entry.symbols or entry.function or address_of(name) in self._compiler.probes
+        is_known = entry.symbols or entry.functions or address_of(name) in self._compiler.probes
         try:
-            return self._function(name) if is_known else self._find_template(name)
+            return self._function(name, shapes) if is_known else self._find_template(name, shapes)
         except Rejected as error:
             raise CompileError(str(error)) from None
 
-    def _find_template(self, name: str) -> Function | Instances:
+    def _find_template(self, name: str, shapes: Shapes) -> Function | Instances:
         head, arguments = split_template(name)
         given, found = arguments or [], self._patterns(name)
         is_open = found and any(map(patterns.holes_in, found[-1].parameters))
         if found and ("auto" in given or is_open or found[0].length > len(given)):
-            template = Template(head, given, found, self._source.text, self._function, self._symbol_of)
-            return template.instances()
+            asks = Instantiations(self._function, self._symbol_of, self._trial_names, self._compiler.own_text)
+            return Template(head, given, found, shapes, asks).instances()
         # A template that runs on its defaults alone still needs its brackets.
-        return self._function(f"{name}<>" if found and arguments is None else name)
+        return self._function(f"{name}<>" if found and arguments is None else name, shapes)
 
     def _patterns(self, name: str) -> list[patterns.Pattern]:
         head, given = split_template(name)
@@ -93,21 +119,43 @@ class Catalog:
         with no_fork(), self._lock:
             return self._probe(name).symbol
 
-    def _function(self, name: str) -> Function:
+    def _function(self, name: str, shapes: Shapes) -> Function:
         with no_fork(), self._lock:
-            compiled, number, symbol, answers = self._probe(name)
+            compiled, number, _, symbol, _ = probe = self._probe(name)
             entry = self._entries[name]
-            if entry.function is None:
+            if shapes not in entry.functions:
                 if symbol not in self._images and symbol not in self._target.kernel_symbols(compiled):
                     raise self._unknown(name)
-                signature = reflection.to_signature(name, answers)
+                signature = self._signature(name, probe, shapes)
                 # An anonymous namespace is mangled differently from one compile to the next.
                 if entry.symbols and source_name(symbol) == source_name(entry.symbols[0]):
                     symbol = entry.symbols[0]
                 if symbol not in self._images:
                     self._add_image(compiled, self._compiler.headers_for([name]), name)
-                entry.function = self._images[symbol].function(name, symbol, signature, compiled, number)
-            return entry.function
+                function = self._images[symbol].function(name, symbol, signature, compiled, number)
+                is_default = self._track_writes is None
+                function.track_writes = (
+                    signature.has_named_extents if is_default else bool(self._track_writes)
+                )
+                entry.functions.setdefault(shapes, function)
+            return entry.functions[shapes]
+
+    def _signature(self, name: str, probe: Probe, shapes: Shapes) -> Signature:
+        """Names and fields take more compiles, which a kernel that has no use for them is spared."""
+        signature, neighbours = reflection.to_signature(name, probe.answers), probe.compiled.symbols
+        if not shapes and not any(map(fields.may_have_fields, signature)):
+            return Signature(
+                signature, functools.partial(self._names, neighbours, probe.address, len(signature))
+            )
+        signature = self._compiler.debug_info(neighbours).with_fields(probe.address, signature)
+        return apply_shapes(name, signature, shapes) if shapes else signature
+
+    def _names(self, neighbours: Iterable[str], address: str, count: int) -> list[str | None]:
+        with no_fork(), self._lock:
+            return self._compiler.debug_info(neighbours).names(address, count)
+
+    def _trial_names(self, name: str, count: int) -> list[str | None]:
+        return self._names([address_of(name)], address_of(name), count)
 
     def _probe(self, name: str) -> Probe:
         entry = self._entries.get(name, _Entry())

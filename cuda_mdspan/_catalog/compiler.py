@@ -3,19 +3,21 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cuda_mdspan._catalog import advice
+from cuda_mdspan._catalog.debug_info import DebugInfo
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import headers_for, include_lines
-from cuda_mdspan._compile.includes import are_current, require_unchanged
+from cuda_mdspan._compile.includes import are_current, own_headers, require_unchanged
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import reflection
-from cuda_mdspan._reflect.guesses import guess_kernels
+from cuda_mdspan._reflect.declarations import guess_kernels
 from cuda_mdspan._targets import Target
 
 # Our questions follow the source, so these words in them must not be the user's macros.
@@ -29,6 +31,7 @@ class Probe(NamedTuple):
 
     compiled: Compiled
     number: int
+    address: str
     symbol: str
     answers: list[reflection.Answer]
 
@@ -45,6 +48,7 @@ class Compiler:
         self.target, self._source = target, source
         self.first, self.probes = self._compile_first(names)
         self._rejections: dict[bytes, str] = {}
+        self._debug_info: dict[tuple[str, ...], DebugInfo] = {}
 
     def _compile_first(self, names: Sequence[str]) -> tuple[Compiled, dict[str, Probe]]:
         headers, listed = headers_for(names), [*dict.fromkeys(map(address_of, names))]
@@ -96,7 +100,9 @@ class Compiler:
         """Those that cannot be named are left out."""
 
         def ask(some: Sequence[str]) -> Compiled:
-            return self.compile([], reflection.ask_variables(some, managed=managed))
+            return self.compile(
+                [], reflection.ask_types(reflection.spell_variable(each, managed=managed) for each in some)
+            )
 
         found = {}
         with contextlib.suppress(Rejected):
@@ -105,18 +111,34 @@ class Compiler:
         rest = [name for name in names if name not in found]
         return found | self.ask_variables(rest, managed=True) if rest and not managed else found
 
-    def compile(self, names: Sequence[str], questions: str = "", headers: Sequence[str] = ()) -> Compiled:
+    def debug_info(self, addresses: Iterable[str]) -> DebugInfo:
+        key = tuple(addresses)
+        if key not in self._debug_info:
+            self._debug_info[key] = DebugInfo(self.compile, key)
+        return self._debug_info[key]
+
+    def own_text(self) -> str:
+        """The source, and those of the user's headers that can still be read."""
+        texts = [self._source.text]
+        for path, _, _ in own_headers(self.first.stamps):
+            with contextlib.suppress(OSError):
+                texts.append(Path(path).read_text("utf-8", "replace"))
+        return "\n;\n".join(texts)
+
+    def compile(
+        self, names: Sequence[str], questions: str = "", headers: Sequence[str] = (), **changes: object
+    ) -> Compiled:
         """As `Target.compile`. Some rejections lead on to a kernel, so those are cached as well."""
         headers = headers or self.headers_for(names)
         # The source may name a header under a condition that is false. To include one again does nothing.
         late = [header for header in headers_for([*names, questions]) if header not in headers]
         questions = include_lines(late, {}) + questions
-        key = self.first.identity + json.dumps([names, questions, headers]).encode()
+        key = self.first.identity + json.dumps([names, questions, headers, changes]).encode()
         require_unchanged(self.first.stamps)
         if note := self._rejections.get(key) or (self.first.identity and cache.recall(key)):
             raise Rejected(*json.loads(note))
         try:
-            compiled = self.target.compile(names, questions and _UNDEFINE + questions, headers)
+            compiled = self.target.compile(names, questions and _UNDEFINE + questions, headers, **changes)
         except Rejected as error:
             require_unchanged(self.first.stamps)
             is_explained = not error.in_source or re.search(r"\berror\b", str(error))
@@ -151,5 +173,6 @@ def _leave_out_faulty(
 def _read_probes(compiled: Compiled, addresses: Sequence[str]) -> dict[str, Probe]:
     answers = reflection.read_answers(compiled.code)
     return {
-        each: Probe(compiled, at, compiled.symbols[each], answers[at]) for at, each in enumerate(addresses)
+        each: Probe(compiled, at, each, compiled.symbols[each], answers[at])
+        for at, each in enumerate(addresses)
     }

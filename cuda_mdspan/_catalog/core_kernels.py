@@ -9,6 +9,7 @@ from cuda import core
 from cuda.bindings import driver
 
 from cuda_mdspan._catalog import advice
+from cuda_mdspan._catalog.debug_info import DebugInfo
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import headers_for_parameters
 from cuda_mdspan._compile.options import read_options
@@ -20,10 +21,11 @@ from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.refusals import brief
 from cuda_mdspan._model.signature import Form, Parameter, Signature
 from cuda_mdspan._reflect import reflection
+from cuda_mdspan._reflect.fields import may_have_fields
 from cuda_mdspan._reflect.mangling import parameter_types, read_name
 from cuda_mdspan._reflect.names import is_plain_code
 from cuda_mdspan._reflect.types import POINTER, Type
-from cuda_mdspan._targets import CoreFunction, make_target
+from cuda_mdspan._targets import CoreFunction, Target, make_target
 
 # By the id of a stock kernel, for as long as that lives.
 _adopted: dict[int, KernelBase] = {}
@@ -34,7 +36,7 @@ def adopt(kernel: Any) -> KernelBase:
     if (known := _adopted.get(id(kernel))) is None:
         symbol, sizes = _inspect(kernel)
         reference: Callable[[], Any] = weakref.ref(kernel)
-        function = CoreFunction(_name(symbol), _from_symbol(symbol, sizes), lambda _: reference())
+        function = _function(_name(symbol), _from_symbol(symbol, sizes), lambda _: reference())
         known = _adopted[id(kernel)] = KernelBase(function.name, function)
         weakref.finalize(kernel, _adopted.pop, id(kernel), None)
     return known
@@ -59,7 +61,29 @@ def declare(kernel: Any, parameters: str, preamble: str) -> CoreFunction:
         facts = [(each.form, each.element, each.mapping and each.mapping.layout) for each in (declared, real)]
         if real.form is not Form.UNKNOWN and real.element.kind is not Kind.OPAQUE and facts[0] != facts[1]:
             raise ArgumentError(f"{name}: parameter {position} was compiled as {real}, not {declared}.")
-    return CoreFunction(name, signature, lambda _: kernel)
+    return _function(name, _with_names_and_fields(signature, line, preamble), lambda _: kernel)
+
+
+def _function(name: str, signature: Signature, find: Callable[[int], Any]) -> CoreFunction:
+    function = CoreFunction(name, signature, find)
+    function.track_writes = signature.has_named_extents
+    return function
+
+
+def _with_names_and_fields(signature: Signature, parameters: str, preamble: str) -> Signature:
+    """Those of an empty kernel with this list."""
+    target = _target(f"__global__ void cuda_mdspan_kernel({parameters}) {{}}", parameters, preamble)
+    address = "&::cuda_mdspan_kernel"
+    debug_info = DebugInfo(target.compile, [address])
+
+    def find_names() -> list[str | None]:
+        with no_fork():
+            return debug_info.names(address, len(signature))
+
+    if not any(map(may_have_fields, signature)):
+        return Signature(signature, find_names)
+    with no_fork():
+        return debug_info.with_fields(address, signature)
 
 
 def _inspect(kernel: Any) -> tuple[str, tuple[int, ...]]:
@@ -103,11 +127,14 @@ def _unknown(size: int) -> Parameter:
     return Parameter(f"<{size} bytes>", size, Form.UNKNOWN, Element(Kind.OPAQUE, size), "void", writable=True)
 
 
-def _reflect(name: str, parameters: str, preamble: str) -> Signature:
+def _target(declaration: str, parameters: str, preamble: str) -> Target:
     text = "".join(f"#include <{header}>\n" for header in headers_for_parameters(parameters + preamble))
-    text += f'#line 1 "preamble"\n{preamble}\n'
-    text += f'#line 1 "parameters"\nusing CudaMdspanKernel = void (*)({parameters});'
-    target = make_target("cuda", Source(text, "The parameter list"), read_options(None), False)
+    text += f'#line 1 "preamble"\n{preamble}\n#line 1 "parameters"\n{declaration}'
+    return make_target("cuda", Source(text, "The parameter list"), read_options(None), False)
+
+
+def _reflect(name: str, parameters: str, preamble: str) -> Signature:
+    target = _target(f"using CudaMdspanKernel = void (*)({parameters});", parameters, preamble)
     try:
         with no_fork():
             code = target.compile(questions=reflection.ask_kernels(["CudaMdspanKernel"])).code

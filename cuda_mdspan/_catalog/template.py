@@ -1,58 +1,88 @@
 """A kernel template whose arguments come from each call."""
 
 import contextlib
+import functools
 import itertools
-import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from cuda_mdspan._catalog.shapes import Shapes, apply_shapes, with_output_ranks
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._launch.native import Function, Instances
 from cuda_mdspan._model.elements import Kind
 from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect import inference
+from cuda_mdspan._reflect.declarations import read_template
 from cuda_mdspan._reflect.mangling import template_arguments
 from cuda_mdspan._reflect.patterns import Pattern, holes_in
-from cuda_mdspan._reflect.types import split_template
+
+
+class Instantiations(NamedTuple):
+    """What a template asks of its module. The first three take an instantiation's full name."""
+
+    build: Callable[[str, Shapes], Function]
+    symbol: Callable[[str], str]
+    #: Also takes the number of parameters.
+    parameter_names: Callable[[str, int], Sequence[str | None]]
+    source: Callable[[], str]
 
 
 class Template:
-    """`given` holds the leading template arguments, with "auto" for each that is open.
-
-    `build` makes the function for a full name, and `symbol_of` finds only its mangled name.
-    """
+    """`given` holds the leading template arguments, with "auto" for each that is open."""
 
     def __init__(
         self,
         name: str,
         given: Sequence[str],
         patterns: Sequence[Pattern],
-        source: str,
-        build: Callable[[str], Function],
-        symbol_of: Callable[[str], str],
+        shapes: Shapes,
+        module: Instantiations,
     ) -> None:
-        self._name, self._patterns, self._build, self._symbol_of = name, patterns, build, symbol_of
+        self._name, self._patterns, self._shapes, self._module = name, patterns, shapes, module
         self._given = {position: text for position, text in enumerate(given) if text != "auto"}
-        self._labels = _parameter_names(source, name)
+        self._declaration = functools.cache(lambda: read_template(module.source(), name))
+        self._names = functools.cache(self._find_names)
+        if shapes and any(names := self._names()):
+            declared = map(inference.outline, self._fitting(len(names))[-1].parameters, names)
+            apply_shapes(name, Signature(declared), shapes)
 
     def instances(self) -> Instances:
         rows = (map(inference.needs_shape, pattern.parameters) for pattern in self._patterns)
         needs_shape = [any(column) for column in itertools.zip_longest(*rows)]
-        return Instances(self._instantiate, needs_shape)
+        return Instances(self._instantiate, needs_shape, self._names)
+
+    def _find_names(self) -> tuple[str | None, ...]:
+        """The compiler names the parameters only of an instantiation, and the text is silent about macros."""
+        written = self._declaration().parameters
+        if not self._fitting(len(written)):
+            written = (None,) * len(self._patterns[0].parameters)
+        if all(written):
+            return written
+        for call in inference.trial_calls(self._fitting(len(written))[-1]):
+            with contextlib.suppress(ArgumentError, CompileError):
+                names = self._module.parameter_names(self._full_name(call, allow_const=False), len(call))
+                if any(names):
+                    return tuple(names)
+        return written
+
+    def _fitting(self, count: int) -> list[Pattern]:
+        return [pattern for pattern in self._patterns if len(pattern.parameters) == count]
 
     def _instantiate(self, call: tuple[Traits, ...]) -> Function:
+        call = with_output_ranks(call, self._names(), self._shapes) if self._shapes else call
         if not all(traits.writable for traits in call if traits.sort is Sort.ARRAY):
             # If the kernel cannot work with const elements, its usual form says which argument is at fault.
             with contextlib.suppress(Rejected):
-                return self._build(self._full_name(call, allow_const=True))
+                return self._module.build(self._full_name(call, allow_const=True), self._shapes)
         try:
-            return self._build(self._full_name(call, allow_const=False))
+            return self._module.build(self._full_name(call, allow_const=False), self._shapes)
         except Rejected as error:
             raise CompileError(str(error)) from None
 
     def _full_name(self, call: tuple[Traits, ...], *, allow_const: bool) -> str:
-        fitting = [pattern for pattern in self._patterns if len(pattern.parameters) == len(call)]
-        if not fitting:
+        if not (fitting := self._fitting(len(call))):
             counts = " or ".join(map(str, sorted({len(pattern.parameters) for pattern in self._patterns})))
             raise ArgumentError(f"{self._name}() takes {counts} arguments, but {len(call)} were given.")
         try:
@@ -73,7 +103,7 @@ class Template:
 
     def _default(self, earlier: list[str]) -> str:
         """The default of the template argument that follows `earlier`, from the compiler's mangled name."""
-        arguments = template_arguments(self._symbol_of(self._spell(earlier)))
+        arguments = template_arguments(self._module.symbol(self._spell(earlier)))
         if len(arguments) <= len(earlier):
             raise self._cannot_infer([len(earlier)])
         return arguments[len(earlier)].spell()
@@ -81,13 +111,19 @@ class Template:
     def _spell(self, arguments: Sequence[str]) -> str:
         return f"{self._name}<{', '.join(arguments)}>"
 
-    def _label(self, position: int) -> str:
-        return self._labels.get(position, f"template argument {position + 1}")
+    def _label(self, position: int, unnamed: str = "") -> str:
+        names = dict(enumerate(self._declaration().template_parameters))
+        return names.get(position) or unnamed or f"template argument {position + 1}"
 
     def _untyped(self, missing: list[int], pattern: Pattern, call: Sequence[Traits]) -> ArgumentError | None:
         """The error for an argument that would have settled one of `missing`, if it had a C++ type."""
         for number, (parameter, traits) in enumerate(zip(pattern.parameters, call, strict=True), 1):
             positions = holes_in(parameter) & set(missing)
+            if traits.sort is Sort.OUTPUT and positions:
+                return ArgumentError(
+                    f"{self._name}(): {self._label(min(positions))} cannot be inferred from argument {number}"
+                    ", which is yet to be allocated.\nGive its dtype and shape: cm.output(shape, dtype=...)."
+                )
             if traits.element.kind is not Kind.OPAQUE or not positions:
                 continue
             if traits.sort is Sort.ARRAY:
@@ -104,7 +140,7 @@ class Template:
 
     def _cannot_infer(self, missing: list[int]) -> ArgumentError:
         example = [
-            self._given.get(position, self._labels.get(position, "...") if position in missing else "auto")
+            self._given.get(position, self._label(position, "...") if position in missing else "auto")
             for position in range(max([*missing, *self._given]) + 1)
         ]
         return ArgumentError(
@@ -112,12 +148,3 @@ class Template:
             f"arguments.\nGive {'them' if missing[1:] else 'it'} with the name: "
             f"get_kernel({self._spell(example)!r})."
         )
-
-
-def _parameter_names(source: str, kernel: str) -> dict[int, str]:
-    """The names of the template parameters, where the source plainly shows them. They serve only messages."""
-    bare = re.escape(kernel.rpartition("::")[2])
-    found = re.findall(rf"template\s*(<[^;{{}}]*>)[^;{{}}<>]*__global__[^;{{}}]*?\b{bare}\s*\(", source)
-    declarations = split_template(f"_{found[0]}")[1] if len(found) == 1 else None
-    words = (re.findall(r"\w+", text.partition("=")[0]) for text in declarations or ())
-    return {position: names[-1] for position, names in enumerate(words) if len(names) > 1}

@@ -124,7 +124,9 @@ class Variables:
             self._ask([name])
             if not (answers := self._answers[name]):
                 raise CompileError(f"The variable {name} cannot be named from outside the source.")
-            self._types[name] = reflection.to_variable(name, answers)
+            variable = reflection.to_variable(name, answers)
+            debug_info = self._compiler.debug_info(self._compiler.first.symbols)
+            self._types[name] = variable._replace(item=debug_info.variable_with_fields(name, variable.item))
         return self._types[name]
 
     def _ask(self, names: Sequence[str]) -> None:

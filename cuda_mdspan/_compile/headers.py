@@ -21,9 +21,14 @@ _HEADERS = {
     "cuda_fp8.h": (["__nv_fp8"], ["fp8"]),
     "cuda_fp4.h": (["__nv_fp4"], ["fp4"]),
     "cuda/std/complex": (["cuda::std::complex"], ["cuda::std::complex"]),
-    "cuda/std/mdspan": (["cuda::std::layout"], []),
+    "cuda/std/mdspan": (["cuda::std::layout"], ["cuda::std::extents", "cuda::std::dextents"]),
+    "cuda/std/array": ([], ["cuda::std::array"]),
+    "cuda/std/optional": ([], ["cuda::std::optional"]),
     "cuda/mdspan": ([], ["cuda::restrict", "cuda::device", "cuda::managed", "_accessor", "_relaxed"]),
-    "cuda_mdspan/mdspan.cuh": (["cuda_mdspan::layout"], ["span", "view", "8_t", "16_t", "32_t", "64_t"]),
+    "cuda_mdspan/mdspan.cuh": (
+        ["cuda_mdspan::layout"],
+        ["span", "view", "shaped", "8_t", "16_t", "32_t", "64_t"],
+    ),
 }
 
 

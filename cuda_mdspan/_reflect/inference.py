@@ -3,17 +3,21 @@
 A mistake here cannot give a wrong result: the instantiation's real signature checks the call as usual.
 """
 
+import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cuda_mdspan._model.elements import Element, Kind, cxx_name
+from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect.patterns import HOLE, Pattern, holes_in
-from cuda_mdspan._reflect.reflection import VECTORS, VIEW_LAYOUT
-from cuda_mdspan._reflect.types import POINTER, Type
+from cuda_mdspan._reflect.reflection import VECTORS, VIEW_LAYOUT, split_layout
+from cuda_mdspan._reflect.types import DYNAMIC_EXTENT, POINTER, Type
 
 _PROMOTION = (Kind.BOOL, Kind.INT, Kind.UINT, Kind.FLOAT, Kind.COMPLEX)
+_ARRAYS = (Sort.ARRAY, Sort.OUTPUT)
 
 
 class Conflict(Exception):
@@ -38,25 +42,70 @@ _Matches = Iterator[tuple[Type, str, str | None]]
 
 def needs_shape(parameter: Type) -> bool:
     """Whether a static extent of this parameter is a template argument."""
+    parameter = _held(parameter)
     part = parameter.arguments[1] if _is_mdspan(parameter) else parameter
     return part.name.endswith(("::extents", "::span")) and any(map(holes_in, part.arguments[1:]))
 
 
 def infer(pattern: Pattern, call: Sequence[Traits], *, allow_const: bool) -> dict[int, str]:
     """The template arguments that the call settles, by position. Raises Conflict."""
+    parameters = list(map(_held, pattern.parameters))
     deductions: dict[int, list[_Deduction]] = defaultdict(list)
-    for argument, (parameter, traits) in enumerate(zip(pattern.parameters, call, strict=True), 1):
+    for argument, (parameter, traits) in enumerate(zip(parameters, call, strict=True), 1):
         for part, role, value in _match(parameter, traits):
             if part.name == HOLE:
                 deductions[_position(part)].append(_Deduction(argument, traits, role, value))
-    small = all(traits.fits_int32 for traits in call if traits.sort is Sort.ARRAY)
+    small = all(map(_fits_int32, call))
     values = {at: _settle(at, found, small, allow_const) for at, found in deductions.items()}
     # An accessor is named after its element type, which may be open too.
-    for parameter, traits in zip(pattern.parameters, call, strict=True):
-        if _is_mdspan(parameter) and traits.sort is Sort.ARRAY and parameter.arguments[3].name == HOLE:
+    for parameter, traits in zip(parameters, call, strict=True):
+        if _is_mdspan(parameter) and traits.sort in _ARRAYS and parameter.arguments[3].name == HOLE:
             element = _fill(parameter.arguments[0], values).spell()
             values[_position(parameter.arguments[3])] = f"cuda::std::default_accessor<{element}>"
     return values
+
+
+def outline(parameter: Type, name: str | None) -> Parameter:
+    """As much as shapes can be checked against before any instantiation: a rank, static extents and names."""
+    unknown = Parameter(str(parameter), 0, Form.UNKNOWN, Element(Kind.OPAQUE, 1), "", name=name)
+    if not _is_mdspan(parameter := _held(parameter)):
+        return unknown
+    _, extents, layout, _ = parameter.arguments
+    sizes = [each.number for each in extents.arguments[1:]]
+    if extents.name == "all_dynamic" and sizes[0] is not None:
+        sizes = [None] * sizes[0]
+    elif not extents.name.endswith("::extents"):
+        return unknown
+    static = tuple(None if size == DYNAMIC_EXTENT else size for size in sizes)
+    mapping = Mapping(Layout.SIGNED, static, "", 0, True, Field(), (), (), Field())
+    return dataclasses.replace(unknown, form=Form.MDSPAN, mapping=mapping, axes=split_layout(layout)[1])
+
+
+def trial_calls(pattern: Pattern) -> Iterator[tuple[Traits, ...]]:
+    """Calls for which most templates can be instantiated."""
+    inner = {at for each in pattern.parameters if each.name != HOLE for at in holes_in(each)}
+    for kind, rank in (Kind.FLOAT, 1), (Kind.FLOAT, 2), (Kind.FLOAT, 3), (Kind.INT, 1), (Kind.INT, 0):
+        array = Traits(Sort.ARRAY, Element(kind, 4), rank, True, True, True, True, (2,) * rank)
+        number = Traits(Sort.TYPED_NUMBER, array.element)
+        are_numbers = (
+            each.name == HOLE and (not rank or _position(each) in inner) for each in pattern.parameters
+        )
+        yield tuple(number if is_number else array for is_number in are_numbers)
+
+
+def _held(parameter: Type) -> Type:
+    return parameter.arguments[0] if parameter.name == "cuda::std::optional" else parameter
+
+
+def _has_rank(traits: Traits) -> bool:
+    return traits.sort is Sort.ARRAY or traits.shape is not None or traits.rank > 0
+
+
+def _fits_int32(traits: Traits) -> bool:
+    """An output whose shape is open may be far larger than any input."""
+    if traits.sort is Sort.OUTPUT:
+        return traits.shape is not None and max((math.prod(traits.shape), *traits.shape)) < 2**31
+    return traits.fits_int32 or traits.sort is not Sort.ARRAY
 
 
 def _position(hole: Type) -> int:
@@ -74,11 +123,11 @@ def _is_mdspan(part: Type) -> bool:
 
 
 def _match(parameter: Type, traits: Traits) -> _Matches:
-    if traits.sort is not Sort.ARRAY:
+    if traits.sort not in _ARRAYS:
         if traits.sort is not Sort.OTHER:
             yield from _match_element(parameter, traits.element, "scalar")
     elif parameter.name == HOLE:
-        if type_name := cxx_name(traits.element):
+        if _has_rank(traits) and (type_name := cxx_name(traits.element)):
             yield parameter, "array", f"a rank-{traits.rank} array of {type_name}"
     elif parameter.name in (POINTER, "cuda::std::span"):
         yield from _match_element(parameter.arguments[0], traits.element, "element")
@@ -105,10 +154,11 @@ def _match_element(part: Type, element: Element, role: str) -> _Matches:
 
 def _match_extents(extents: Type, traits: Traits, rank: int) -> _Matches:
     if extents.name == HOLE or not extents.arguments:
-        yield extents, "extents", f"of rank {rank}"
+        if _has_rank(traits):
+            yield extents, "extents", f"of rank {rank}"
         return
     yield extents.arguments[0], "index", None
-    if extents.name == "all_dynamic":
+    if extents.name == "all_dynamic" and _has_rank(traits):
         yield extents.arguments[1], "number", str(rank)
     elif traits.shape is not None:
         # With too few axes any extent will do, and the launch then refuses the rank.
@@ -125,6 +175,7 @@ def _agreed(position: int, deductions: list[_Deduction]) -> str:
 
 
 def _layout(deductions: list[_Deduction]) -> str:
+    deductions = [each for each in deductions if each.traits.sort is not Sort.OUTPUT]
     if all(each.traits.c_contiguous for each in deductions):
         return "cuda::std::layout_right"
     return "cuda::std::layout_left" if all(each.traits.f_contiguous for each in deductions) else VIEW_LAYOUT

@@ -8,7 +8,7 @@ from cuda_mdspan._reflect.types import split_template
 
 _QUALIFIED = r"(?:::)?[^\W\d]\w*(?:::[^\W\d]\w*)*"
 # Enough for types and constant expressions, and too little to end a declaration or start a comment.
-_INNER = re.compile(r"(?:[\w :,<>*&+\-%|^~!=?.()\[\]]|/(?![/*]))*")
+_INNER = re.compile(r"(?:[\w :,<>*&+\-%|^~!=?.()\[\]]|/(?![/*])|'\w')*")
 _LONGEST = 8192
 
 

@@ -3,11 +3,12 @@
 import functools
 import struct
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
 from cuda_mdspan._model.errors import CompileError
-from cuda_mdspan._model.signature import MAX_RANK, Field, Form, Layout, Mapping, Parameter, Signature
+from cuda_mdspan._model.signature import MAX_RANK, Axis, Field, Form, Layout, Mapping, Parameter, Signature
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.mangling import demangle, read_name
 from cuda_mdspan._reflect.types import ARRAY, DYNAMIC_EXTENT, Type, parse
@@ -20,6 +21,8 @@ PROBE_FILE = "cuda_mdspan_probe"
 FIRST_LINE = 1_000_000
 
 VIEW_LAYOUT = "cuda_mdspan::layout_signed_stride"
+_NAMED_LAYOUT = "cuda_mdspan::layout_named"
+_ALIASES = {VIEW_LAYOUT: "cuda_mdspan::shaped", "cuda::std::layout_right": "cuda_mdspan::c_shaped"}
 _LAYOUTS = {
     "cuda::std::layout_right": Layout.RIGHT,
     "cuda::std::layout_left": Layout.LEFT,
@@ -46,7 +49,7 @@ VECTORS = {"dim3": CXX_NUMBERS["unsigned int"].times(3)} | {
 _PASSED_AS_BYTES = (Kind.RECORD, Kind.FP8_E8M0, Kind.FP4X2_E2M1)
 _HEAD = struct.Struct("<6q")
 _SPAN_MARK = 0x5A5A5A5A
-_POINTER, _MDSPAN, _SPAN, _REFERENCE = range(1, 5)  # `form` in reflect.cuh
+_POINTER, _MDSPAN, _SPAN, _REFERENCE, _EXTENTS = range(1, 6)  # `form` in reflect.cuh
 
 
 class Answer(NamedTuple):
@@ -77,19 +80,23 @@ def ask_kernels(pointer_types: Iterable[str]) -> str:
     return ask(f"{NAMESPACE}::ask_kernel<{each}>" for each in pointer_types)
 
 
-def ask_variables(names: Iterable[str], *, managed: bool) -> str:
-    """An explicit instantiation may name a private member, such as a class's constant.
-
-    A `__managed__` variable has no `decltype` except as an expression, which would hide that another
-    variable is a reference.
-    """
-    form = f"{NAMESPACE}::referent<decltype((::{{}}))>::type" if managed else "decltype(::{})"
+def ask_types(types: Iterable[str]) -> str:
+    """Asks about the types of variables or fields. An explicit instantiation may name private ones."""
     answer = f"__device__ {NAMESPACE}::ask_variable"
     head = f"template <int, class CudaMdspanT> {answer}<CudaMdspanT> cuda_mdspan_question{{}};"
     return f"{head}\n#line {FIRST_LINE}\n" + "".join(
         f"template {answer}<{subject}> cuda_mdspan_question<{number}, {subject}>;\n"
-        for number, subject in enumerate(map(form.format, names))
+        for number, subject in enumerate(types)
     )
+
+
+def spell_variable(name: str, *, managed: bool) -> str:
+    """A `__managed__` variable has a `decltype` only as an expression, which would hide a reference."""
+    return f"{NAMESPACE}::referent<decltype((::{name}))>::type" if managed else f"decltype(::{name})"
+
+
+def spell_parameter(address: str, position: int) -> str:
+    return f"decltype({NAMESPACE}::nth<{position}>({NAMESPACE}::parameters({address})))::type"
 
 
 def read_answers(code: bytes) -> dict[int, list[Answer]]:
@@ -132,11 +139,21 @@ def is_const(answers: list[Answer]) -> bool:
 
 
 def to_variable(name: str, answers: list[Answer]) -> Variable:
-    shape = tuple(int(str(extent)) for extent in answers[1].types[0].arguments[1:])
-    return Variable(to_parameter(f"The variable {name}", answers[0]), shape, is_const(answers))
+    return Variable(to_parameter(f"The variable {name}", answers[0]), to_shape(answers), is_const(answers))
 
 
-def to_parameter(subject: str, answer: Answer) -> Parameter:
+def to_shape(answers: list[Answer]) -> tuple[int, ...]:
+    """The extents of a variable or a field that is a C array."""
+    return tuple(int(str(extent)) for extent in answers[1].types[0].arguments[1:])
+
+
+def to_bytes(answer: Answer) -> Parameter:
+    """A value of which only the size is known."""
+    shown, size = str(answer.types[0]) if answer.types else "struct", _HEAD.unpack_from(answer.numbers)[1]
+    return Parameter(shown, size, Form.VALUE, Element(Kind.RECORD, size), shown)
+
+
+def to_parameter(subject: str, answer: Answer, *, is_field: bool = False) -> Parameter:
     form, size, is_trivial, element_size, alignment, read_only = _HEAD.unpack_from(answer.numbers)
     # A name that is too long to demangle can only be that of a struct.
     declared, pointee, plain = answer.types or [Type("struct")] * 3
@@ -147,23 +164,23 @@ def to_parameter(subject: str, answer: Answer) -> Parameter:
     if form == _POINTER:
         return Parameter(shown, size, Form.POINTER, element, element_type, alignment, not read_only)
     body = answer.numbers[_HEAD.size :]
-    managed = False
+    array = Parameter(shown, size, Form.MDSPAN, element, element_type, alignment, not read_only)
     if form == _MDSPAN:
-        shown, mapping, promised, managed = _read_mdspan(subject, declared, body)
-        alignment = max(alignment, promised)
-    elif form == _SPAN and declared.name == "cuda::std::span":
-        shown, mapping = _read_span(declared, body)
-    elif form == _SPAN or (element.kind in _PASSED_AS_BYTES and not element.lanes):
-        if not is_trivial:
+        return _read_mdspan(subject, array, declared, body)
+    if form == _SPAN and declared.name == "cuda::std::span":
+        return _read_span(array, declared, body)
+    if form == _EXTENTS and declared.name == "cuda::std::extents" and element.size <= 8:
+        mapping = _read_mapping(Layout.RIGHT, str(plain), body)
+        if mapping.rank <= MAX_RANK:
+            return replace(to_bytes(answer), form=Form.EXTENTS, mapping=mapping)
+    if form in (_SPAN, _EXTENTS) or (element.kind in _PASSED_AS_BYTES and not element.lanes):
+        # A field is copied only with its parent, and an array's element is never copied.
+        if not is_trivial and not is_field:
             raise CompileError(
                 f"{subject} is {shown}, which is not trivially copyable, so bytes cannot make one."
             )
-        return Parameter(shown, size, Form.VALUE, Element(Kind.RECORD, size), shown)
-    else:
-        return Parameter(shown, size, Form.VALUE, element, element_type)
-    return Parameter(
-        shown, size, Form.MDSPAN, element, element_type, alignment, not read_only, managed, mapping
-    )
+        return to_bytes(answer)
+    return Parameter(shown, size, Form.VALUE, element, element_type)
 
 
 def to_element(plain: Type, size: int) -> Element:
@@ -180,42 +197,62 @@ def to_element(plain: Type, size: int) -> Element:
     return element if element and element.size == size else Element(Kind.RECORD, size)
 
 
-def _read_span(declared: Type, sample: bytes) -> tuple[str, Mapping]:
+def _read_span(array: Parameter, declared: Type, sample: bytes) -> Parameter:
     element, extent = declared.arguments
     if extent.number == DYNAMIC_EXTENT:
         count_at = 8 * struct.unpack("<2Q", sample).index(_SPAN_MARK)
         shown, static, handle, count = f"span<{element}>", None, Field(8 - count_at, 8), Field(count_at, 8)
     else:
         shown, static, handle, count = f"span<{element}, {extent}>", extent.number, Field(0, 8), Field()
-    return shown, Mapping(
+    mapping = Mapping(
         Layout.RIGHT, (static,), "size_t", 2**64 - 1, False, handle, (count,), (Field(),), Field()
     )
+    return replace(array, type=shown, mapping=mapping)
 
 
-def _read_mdspan(subject: str, declared: Type, body: bytes) -> tuple[str, Mapping, int, bool]:
-    """Returns the type's name, its mapping, its accessor's alignment, and whether it needs managed memory."""
+def split_layout(layout: Type) -> tuple[Type, tuple[str | None, ...] | None]:
+    """The layout whose rules apply, and the name of each axis if it is that of a `shaped`."""
+    if layout.name != _NAMED_LAYOUT:
+        return layout, None
+    codes = (each.name.removeprefix("(char)") for each in layout.arguments[1:])
+    letters = (chr(int(code)) if code.isdecimal() else "_" for code in codes)
+    return layout.arguments[0], tuple(None if letter == "_" else letter for letter in letters)
+
+
+def _read_mdspan(subject: str, array: Parameter, declared: Type, body: bytes) -> Parameter:
     if not declared.arguments:
         raise CompileError(f"{subject} is an mdspan whose type has a name too long to read.")
-    element, index_type, layout = map(str, declared.arguments[:3])
+    element, index_type = map(str, declared.arguments[:2])
+    rules, names = split_layout(declared.arguments[2])
+    layout = str(rules)
     accessor, alignment, managed = _read_accessor(subject, declared.arguments[3])
-    words = struct.unpack(f"<{len(body) // 8}q", body)
-    handle, origin = Field(*words[0:2]), Field(*words[2:4])
-    axes = [words[start : start + 5] for start in range(4, len(words) - 5, 5)]
-    if layout not in _LAYOUTS or not handle.size:
+    mapping = _read_mapping(_LAYOUTS.get(layout, Layout.RIGHT), index_type, body)
+    if layout not in _LAYOUTS or not mapping.handle.size:
         raise CompileError(
             f"{subject} is an mdspan with the layout {layout}, which cannot be filled from an array. "
             "Declare layout_right, layout_left, layout_stride or a cuda_mdspan::view, "
             "and convert in the kernel."
         )
-    if len(axes) > MAX_RANK:
-        raise CompileError(f"{subject} is an mdspan of rank {len(axes)}, and the limit is {MAX_RANK}.")
-    index = CXX_NUMBERS[index_type]
-    if index.size > 8:
+    if mapping.rank > MAX_RANK:
+        raise CompileError(f"{subject} is an mdspan of rank {mapping.rank}, and the limit is {MAX_RANK}.")
+    if CXX_NUMBERS[index_type].size > 8:
         raise CompileError(f"{subject} has the index type {index_type}. Declare one of at most 64 bits.")
+    pairs = zip(names or (), mapping.static_extents, strict=False)
+    axes = None if names is None else tuple(name or extent for name, extent in pairs)
+    shown = _show_mdspan(element, mapping, layout, accessor, axes)
+    alignment = max(alignment, array.alignment)
+    return replace(array, type=shown, alignment=alignment, needs_managed=managed, mapping=mapping, axes=axes)
+
+
+def _read_mapping(layout: Layout, index_type: str, body: bytes) -> Mapping:
+    words = struct.unpack(f"<{len(body) // 8}q", body)
+    handle, origin = Field(*words[0:2]), Field(*words[2:4])
+    axes = [words[start : start + 5] for start in range(4, len(words) - 5, 5)]
+    index = CXX_NUMBERS[index_type]
     # The relaxed layout stores signed strides whatever its index type.
     signed = index.kind is not Kind.UINT or bool(origin.size)
-    mapping = Mapping(
-        layout=_LAYOUTS[layout],
+    return Mapping(
+        layout=layout,
         static_extents=tuple(None if axis[0] == -1 else axis[0] for axis in axes),
         index_type=index_type,
         index_max=2 ** (8 * index.size - signed) - 1,
@@ -225,7 +262,6 @@ def _read_mdspan(subject: str, declared: Type, body: bytes) -> tuple[str, Mappin
         strides=tuple(Field(*axis[3:5]) for axis in axes),
         origin=origin,
     )
-    return _show_mdspan(element, mapping, layout, accessor), mapping, alignment, managed
 
 
 def _read_accessor(subject: str, accessor: Type) -> tuple[Type, int, bool]:
@@ -244,9 +280,13 @@ def _read_accessor(subject: str, accessor: Type) -> tuple[Type, int, bool]:
     )
 
 
-def _show_mdspan(element: str, mapping: Mapping, layout: str, accessor: Type) -> str:
+def _show_mdspan(
+    element: str, mapping: Mapping, layout: str, accessor: Type, axes: tuple[Axis, ...] | None
+) -> str:
     is_dynamic = all(extent is None for extent in mapping.static_extents)
     is_default = accessor.name == "cuda::std::default_accessor"
+    if axes is not None and layout in _ALIASES and is_default and mapping.index_max == 2**63 - 1:
+        return f"{_ALIASES[layout]}<{', '.join([element, *(repr('_' if each is None else each) for each in axes)])}>"
     if layout == VIEW_LAYOUT and is_dynamic and is_default:
         index = "" if mapping.index_max == 2**63 - 1 else f", {mapping.index_type}"
         return f"cuda_mdspan::view<{element}, {mapping.rank}{index}>"

@@ -36,11 +36,12 @@ class Target(Protocol):
     function_type: type[Function]
 
     def compile(
-        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = ()
+        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), **changes: object
     ) -> Compiled:
         """Compiles `reflection.HEADER`, `headers`, the source and `questions`, in that order.
 
         Each of `kernels` is an address, such as `&k<int>`, whose symbol is reported. Raises `Rejected`.
+        `changes` replace options, such as `debug`, for code that will not be loaded.
         """
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:

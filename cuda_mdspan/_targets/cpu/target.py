@@ -47,7 +47,7 @@ class CpuTarget:
         self._libraries: dict[bytes, Library] = {}
 
     def compile(
-        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = ()
+        self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), **changes: object
     ) -> Compiled:
         names = list(dict.fromkeys(kernels))
 
@@ -56,11 +56,11 @@ class CpuTarget:
             return Compiled(code, symbols, diagnostics.tidy(self._with_own_name(log)))
 
         try:
-            return self._unit(names, questions, headers).compile(self._source.name, finish)
+            return self._unit(names, questions, headers, changes).compile(self._source.name, finish)
         except Rejected as error:
             raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
 
-    def _unit(self, names: list[str], questions: str, headers: Sequence[str]) -> build.Unit:
+    def _unit(self, names: list[str], questions: str, headers: Sequence[str], changes: Options) -> build.Unit:
         user_folders = self._source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
             headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
@@ -74,7 +74,7 @@ class CpuTarget:
         preprocessor = flags.preprocessor_flags(self._options)
         return build.Unit(
             self._compiler,
-            [*flags.base_flags(self._compiler, self._options, self._check_bounds), *preprocessor],
+            [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *preprocessor],
             code,
             prefix=include_lines(self._first_headers, self._options),
             may_precompile=not preprocessor,

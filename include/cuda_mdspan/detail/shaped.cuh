@@ -53,6 +53,8 @@ class cuda::std::mdspan<T, Extents, cuda_mdspan::layout_named<Layout, Names...>,
   using unnamed = cuda::std::mdspan<T, Extents, Layout, Accessor>;
 
 public:
+  using named_layout_type = cuda_mdspan::layout_named<Layout, Names...>;
+
   using unnamed::unnamed;
   constexpr mdspan() = default;
   __host__ __device__ constexpr mdspan(const unnamed& other) : unnamed(other) {}

@@ -30,14 +30,15 @@ struct unqualified {
   enum { is_const = false };
 };
 template <class T>
-struct unqualified<const T> {
-  using type = T;
+struct unqualified<const T> : unqualified<T> {
   enum { is_const = true };
 };
 template <class T>
 struct unqualified<volatile T> : unqualified<T> {};
 template <class T>
 struct unqualified<const volatile T> : unqualified<const T> {};
+template <class T>
+struct unqualified<T* __restrict__> : unqualified<T*> {};
 
 template <class T, bool = __is_enum(T)>
 struct underlying {
@@ -58,7 +59,7 @@ struct storage<T, void_t<T[1], decltype(sizeof(T))>> {
   enum : size_t { size = sizeof(T), alignment = alignof(T) };
 };
 
-enum form { value, pointer, mdspan, span, reference };
+enum form { value, pointer, mdspan, span, reference, extents };
 
 struct field {
   long long offset, size;
@@ -191,13 +192,23 @@ struct describe<T*> {
   __host__ __device__ static constexpr header record() { return make_header<T*, T>(pointer); }
 };
 
-template <class M>
+// The layout of `shaped` has the names that its base's lacks.
+template <class P, class = void>
+struct declared_layout {
+  using type = typename P::layout_type;
+};
+template <class P>
+struct declared_layout<P, void_t<typename P::named_layout_type>> {
+  using type = typename P::named_layout_type;
+};
+
+template <class M, class Layout>
 struct describe_mdspan;
 
-template <template <class, class, class, class> class M, class T, class E, class L, class A>
-struct describe_mdspan<M<T, E, L, A>> {
+template <template <class, class, class, class> class M, class T, class E, class L, class A, class Layout>
+struct describe_mdspan<M<T, E, L, A>, Layout> {
   // The extents are left out of the name, which would otherwise be too long to demangle.
-  using shown = M<T, typename E::index_type, L, A>;
+  using shown = M<T, typename E::index_type, Layout, A>;
   using element = T;
   struct record_type {
     header head;
@@ -217,7 +228,40 @@ using mdspan_base = decltype(reflect::declaring_class(&P::data_handle));
 template <class P>
 struct describe<P, void_t<typename P::mapping_type, typename P::accessor_type,
                           typename only_if<sizeof(mdspan_base<P>) == sizeof(P)>::type>>
-    : describe_mdspan<mdspan_base<P>> {};
+    : describe_mdspan<mdspan_base<P>, typename declared_layout<P>::type> {};
+
+template <class E>
+__host__ __device__ constexpr fields<E::rank()> find_extents() {
+  fields<E::rank()> found{};
+  if constexpr (E::rank() > 0) {
+    for (size_t r = 0; r < E::rank(); ++r) {
+      found.axes[r].static_extent = static_cast<long long>(E::static_extent(r));
+      if constexpr (E::rank_dynamic() > 0) {
+        if (E::static_extent(r) == dynamic_extent) {
+          found.axes[r].extent = locate(marked<E>(low_bits).extent(r), marked<E>(high_bits).extent(r),
+                                        marked<E>(ones).extent(r));
+        }
+      }
+    }
+  }
+  return found;
+}
+
+template <template <class, size_t...> class E, class Index, size_t... Extents>
+struct describe<
+    E<Index, Extents...>,
+    void_t<decltype(E<Index, Extents...>::rank_dynamic()), typename E<Index, Extents...>::rank_type,
+           typename only_if<(find_extents<E<Index, Extents...>>(), true)>::type>> {
+  using shown = E<Index, Extents...>;
+  using element = Index;
+  struct record_type {
+    header head;
+    fields<sizeof...(Extents)> body;
+  };
+  __host__ __device__ static constexpr record_type record() {
+    return {make_header<shown, Index>(extents), find_extents<shown>()};
+  }
+};
 
 inline constexpr size_t span_mark = 0x5a5a5a5a;
 template <class>
@@ -312,5 +356,30 @@ struct ask_variable : answers<answer<typename unqualified<T>::type>,
                               answer<variable<bool(unqualified<T>::is_const), Extents...>>> {};
 template <class T, size_t N, size_t... Extents>
 struct ask_variable<T[N], Extents...> : ask_variable<T, Extents..., N> {};
+
+// --- The steps from a kernel to the type of a field, which is then asked about as a variable's is ---
+
+template <class... Parameters>
+__host__ __device__ answers<unqualified<Parameters>...> parameters(void (*)(Parameters...));
+template <size_t Position, class Parameter>
+__host__ __device__ Parameter nth(const placed<Position, Parameter>&);
+
+template <class T>
+struct without_extents : unqualified<T> {};
+template <class T, size_t N>
+struct without_extents<T[N]> : without_extents<T> {};
+template <class T>
+using item = typename without_extents<T>::type;
+
+template <class T, class = void>
+struct holder {
+  using type = typename describe<T>::element;
+};
+template <class T>
+struct holder<T, void_t<typename T::value_type>> {
+  using type = typename T::value_type;
+};
+template <class T>
+using held = typename holder<T>::type;
 
 } // namespace cuda_mdspan::detail::reflect

@@ -1,0 +1,212 @@
+"""As much of DWARF 2 to 5 as gives the names of parameters and fields, in an object file or a cubin.
+
+Entries are read on demand, since a few of many thousands are wanted.
+"""
+
+import enum
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cuda_mdspan._reflect import elf
+
+
+class Tag(enum.IntEnum):
+    ARRAY = 0x01
+    CLASS = 0x02
+    PARAMETER = 0x05
+    MEMBER = 0x0D
+    POINTER = 0x0F
+    STRUCT = 0x13
+    TYPEDEF = 0x16
+    UNION = 0x17
+    INHERITANCE = 0x1C
+    SUBRANGE = 0x21
+    CONST = 0x26
+    FUNCTION = 0x2E
+    VARIABLE = 0x34
+    VOLATILE = 0x35
+    RESTRICT = 0x37
+    NAMESPACE = 0x39
+    PARAMETER_PACK = 0x4108
+
+
+class At(enum.IntEnum):
+    SIBLING = 0x01
+    LOCATION = 0x02
+    NAME = 0x03
+    BYTE_SIZE = 0x0B
+    BIT_SIZE = 0x0D
+    LOW_PC = 0x11
+    UPPER_BOUND = 0x2F
+    ABSTRACT_ORIGIN = 0x31
+    COUNT = 0x37
+    MEMBER_LOCATION = 0x38
+    DECLARATION = 0x3C
+    SPECIFICATION = 0x47
+    TYPE = 0x49
+
+
+# The forms of attributes, by how they are read.
+_FIXED = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x0E: 4, 0x10: 4, 0x11: 1, 0x12: 2, 0x13: 4}
+_FIXED |= {0x14: 8, 0x17: 4, 0x1E: 16, 0x1F: 4, 0x20: 8, 0x25: 1, 0x26: 2, 0x27: 3, 0x28: 4}
+_FIXED |= {0x29: 1, 0x2A: 2, 0x2B: 3, 0x2C: 4}
+_VARIABLE = {0x0D, 0x0F, 0x15, 0x1A, 0x1B, 0x22, 0x23}
+_BLOCKS = {0x03: 2, 0x04: 4, 0x09: None, 0x0A: 1, 0x18: None}  # The size of the length, where it is fixed.
+_ADDRESS, _STRING, _STRING_OFFSET, _GLOBAL_REFERENCE = 0x01, 0x08, 0x0E, 0x10
+_PRESENT, _IMPLICIT = 0x19, 0x21  # These take no room in an entry.
+_FORMS = {*_FIXED, *_VARIABLE, *_BLOCKS, _STRING, _PRESENT, _IMPLICIT}
+
+_OP_ADDRESS, _OP_ADD = b"\x03", b"\x23"
+_COMPRESSED = 0x800
+_RELOCATIONS = {".rela.debug_info": "<QIIq", ".rel.debug_info": "<QII"}
+# A tag, whether children follow, and each attribute with its form and any implicit value.
+_Abbreviation = tuple[int, bool, list[tuple[int, int, int | None]]]
+
+
+class Entry(NamedTuple):
+    tag: int
+    attributes: dict[int, Any]
+    end: int  #: where its first child, or else its next sibling, starts
+    has_children: bool
+    unit: "Unit"
+
+    def get(self, attribute: At) -> Any:
+        """An attribute of its own, or of the declaration that it completes."""
+        if attribute in self.attributes:
+            return self.attributes[attribute]
+        origin = self.attributes.get(At.ABSTRACT_ORIGIN) or self.attributes.get(At.SPECIFICATION)
+        return self.unit.read(origin).get(attribute) if origin else None
+
+    @property
+    def name(self) -> str | None:
+        name = self.get(At.NAME)
+        return name.decode(errors="replace") if isinstance(name, bytes) else None
+
+    @property
+    def type(self) -> "Entry | None":
+        """Without typedefs and qualifiers. None for void."""
+        found = self.unit.read(at) if (at := self.get(At.TYPE)) else None
+        is_alias = found and found.tag in (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE, Tag.RESTRICT)
+        return found.type if found and is_alias else found
+
+    @property
+    def offset(self) -> int | None:
+        """That of a member or a base. None if it is not a constant, as for a virtual base."""
+        location = self.attributes.get(At.MEMBER_LOCATION, 0)
+        if isinstance(location, int):
+            return location
+        return _number(location, 1)[0] if location[:1] == _OP_ADD else None
+
+    def children(self, *tags: Tag) -> Iterator["Entry"]:
+        at = self.end
+        while self.has_children and (child := self.unit.read(at)).tag:
+            if child.tag in tags:
+                yield child
+            at = child.skip()
+
+    def skip(self) -> int:
+        """Where its next sibling starts."""
+        if not self.has_children or At.SIBLING in self.attributes:
+            return int(self.attributes.get(At.SIBLING, self.end))
+        at = self.end
+        while (child := self.unit.read(at)).tag:
+            at = child.skip()
+        return child.end
+
+
+class Unit:
+    """The debug information of a file that one source was compiled to."""
+
+    def __init__(self, code: bytes) -> None:
+        sections, symbols = {each.name: each for each in elf.sections(code)}, elf.symbols(code)
+
+        def contents(name: str) -> bytes:
+            data = sections[name].read(code) if name in sections else b""
+            return zlib.decompress(data[24:]) if data and sections[name].flags & _COMPRESSED else data
+
+        self._info, self._strings = contents(".debug_info"), contents(".debug_str")
+        # Nothing has an address before it is linked, so a place is a section and an offset.
+        self._places = {symbol.name: (symbol.shndx, symbol.value) for symbol in symbols}
+        self._relocated = {
+            at: (symbols[index].shndx, symbols[index].value + sum(addend))
+            for name, row in _RELOCATIONS.items()
+            for at, _, index, *addend in struct.iter_unpack(row, contents(name))
+        }
+        self._defined: dict[object, Entry] = {}
+        if self._info:
+            version = int.from_bytes(self._info[4:6], "little")
+            self._sizes = _FIXED | ({_GLOBAL_REFERENCE: 8} if version == 2 else {})
+            self._abbreviations = _read_abbreviations(contents(".debug_abbrev"))
+            self._index(self.read(12 if version >= 5 else 11))
+
+    def find(self, symbol: str) -> Entry | None:
+        """The function or variable that a symbol stands for. Static ones have no mangled name to go by."""
+        return self._defined.get(self._places.get(symbol, ()))
+
+    def _index(self, scope: Entry) -> None:
+        for entry in scope.children(Tag.FUNCTION, Tag.VARIABLE, Tag.NAMESPACE):
+            if entry.tag == Tag.NAMESPACE:
+                self._index(entry)
+            elif place := entry.attributes.get(At.LOW_PC) or entry.attributes.get(At.LOCATION):
+                self._defined[place] = entry
+
+    def read(self, at: int) -> Entry:
+        """The entry that starts here. Its tag is 0 if it ends a list."""
+        code, at = _number(self._info, at)
+        tag, has_children, forms = self._abbreviations[code]
+        attributes = {}
+        for attribute, form, implicit in forms:
+            attributes[attribute], at = self._value(form, at) if implicit is None else (implicit, at)
+        return Entry(tag, attributes, at, has_children, self)
+
+    def _value(self, form: int, at: int) -> tuple[Any, int]:
+        info = self._info
+        if form == _STRING:
+            end = info.index(0, at)
+            return info[at:end], end + 1
+        if form in _VARIABLE:
+            return _number(info, at)
+        if form in _BLOCKS:
+            width = _BLOCKS[form]
+            size, at = (
+                (int.from_bytes(info[at : at + width], "little"), at + width) if width else _number(info, at)
+            )
+            block = info[at : at + size]
+            return self._relocated.get(at + 1) if block[:1] == _OP_ADDRESS else block, at + size
+        end = at + self._sizes[form]
+        if form == _ADDRESS:
+            return self._relocated.get(at), end
+        value = self._relocated[at][1] if at in self._relocated else int.from_bytes(info[at:end], "little")
+        return self._strings[value : self._strings.index(0, value)] if form == _STRING_OFFSET else value, end
+
+
+def _read_abbreviations(data: bytes) -> dict[int, _Abbreviation]:
+    at = 0
+
+    def take() -> int:
+        nonlocal at
+        value, at = _number(data, at)
+        return value
+
+    table: dict[int, _Abbreviation] = {0: (0, False, [])}
+    while at < len(data) and (code := take()):
+        table[code] = take(), bool(take()), []
+        while any(pair := (take(), take())):
+            if pair[1] not in _FORMS:
+                raise ValueError(f"DWARF has an attribute of the unknown form {pair[1]:#x}.")
+            table[code][2].append(
+                (*pair, take() if pair[1] == _IMPLICIT else 1 if pair[1] == _PRESENT else None)
+            )
+    return table
+
+
+def _number(data: bytes, at: int) -> tuple[int, int]:
+    """An unsigned LEB128, and where it ends. No signed one is needed for more than its length."""
+    value = shift = 0
+    while True:
+        byte = data[at]
+        value, shift, at = value | (byte & 127) << shift, shift + 7, at + 1
+        if byte < 128:
+            return value, at

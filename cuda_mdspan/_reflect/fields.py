@@ -1,0 +1,201 @@
+"""The fields of structs. DWARF gives their names and offsets, and the compiler is then asked about each
+field's type as it is about a parameter's, so that one piece of code describes both."""
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
+from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.signature import Form, Parameter
+from cuda_mdspan._reflect import reflection
+from cuda_mdspan._reflect.dwarf import At, Entry, Tag
+from cuda_mdspan._reflect.reflection import NAMESPACE, Answer
+
+# CCCL's names for what an array and an optional hold. Without them, these are checked by size alone.
+_ITEMS, _VALUE, _ENGAGED = "__elems_", "__val_", "__engaged_"
+_OPAQUE = ("CUtensorMap_st",)
+_MOST_LANES = 2**16 - 1
+
+
+class Part(NamedTuple):
+    """A field, or what a pointer, an mdspan, an array or an optional holds."""
+
+    question: int
+    outline: "Outline | None"
+    name: str | None = None
+    offset: int = 0
+
+
+class Outline(NamedTuple):
+    """What DWARF says of a type. A pointer and an mdspan both have Form.POINTER here."""
+
+    form: Form
+    parts: tuple[Part, ...]
+    size: int = 0
+    engaged_offset: int = 0
+
+
+class _Member(NamedTuple):
+    name: str
+    offset: int
+    type: Entry
+
+
+def may_have_fields(parameter: Parameter) -> bool:
+    return parameter.form is not Form.EXTENTS and parameter.element == Element(
+        Kind.RECORD, parameter.element.size
+    )
+
+
+class Questions:
+    """Gathers the questions about some types of one compile, asking once for each type."""
+
+    def __init__(self) -> None:
+        self._subjects: list[str] = []
+        self._names = {"nth", "parameters", "item", "held", "referent"}
+        self._outlines: dict[tuple[int, bool], Outline | None] = {}
+
+    def code(self) -> str:
+        """A word of ours may be a macro of the user's, and so by now may a field's name."""
+        undefine = "".join(f"#undef {name}\n" for name in sorted(self._names - {"defined"}))
+        return undefine + reflection.ask_types(self._subjects)
+
+    def outline(self, entry: Entry | None, subject: str, *, is_element: bool = False) -> Outline | None:
+        """`subject` spells the type in C++. A pointer inside an element is a mere address, which ends any cycle."""
+        while entry and entry.tag == Tag.ARRAY:
+            entry = entry.type
+        if not entry:
+            return None
+        if (key := (entry.end, is_element)) not in self._outlines:
+            self._outlines[key] = self._outline(entry, f"{NAMESPACE}::item<{subject}>", is_element)
+        return self._outlines[key]
+
+    def _outline(self, entry: Entry, subject: str, is_element: bool) -> Outline | None:
+        held = f"{NAMESPACE}::held<{subject}>"
+        if pointer := entry if entry.tag == Tag.POINTER else _data_handle(entry):
+            element = None if is_element else self.outline(pointer.type, held, is_element=True)
+            return element and Outline(Form.POINTER, (Part(self._ask(held), element),))
+        if not (members := _members(entry)) or entry.name in _OPAQUE:
+            return None
+
+        def part(member: _Member, spelled: str, name: str | None = None) -> Part:
+            inner = self.outline(member.type, spelled, is_element=is_element)
+            return Part(self._ask(spelled), inner, name, member.offset)
+
+        size, names = entry.get(At.BYTE_SIZE), [member.name for member in members]
+        if not any(name.startswith("__") for name in names):
+            self._names.update(names)
+            parts = (part(each, f"decltype({subject}::{each.name})", each.name) for each in members)
+            return Outline(Form.STRUCT, tuple(parts), size)
+        if (entry.name or "").startswith("array<") and names == [_ITEMS]:
+            return Outline(Form.ARRAY, (part(members[0], held),), size)
+        if (entry.name or "").startswith("optional<") and names[1:] == [_ENGAGED]:
+            for choice in members[0].type.children(Tag.MEMBER):
+                if choice.name == _VALUE and choice.type:
+                    value = part(members[0]._replace(type=choice.type), held)
+                    return Outline(Form.OPTIONAL, (value,), size, members[1].offset)
+        return None
+
+    def _ask(self, subject: str) -> int:
+        self._subjects.append(subject)
+        return len(self._subjects) - 1
+
+
+def _is_base(member: Entry) -> bool:
+    """NVRTC 13.0 lists a base as a member."""
+    return member.tag == Tag.INHERITANCE or (member.name or "").startswith("__b_")
+
+
+def _data_handle(entry: Entry, *, is_inside: bool = False) -> Entry | None:
+    """The pointer in an mdspan or a span, or in a class that derives from one."""
+    is_inside |= (entry.name or "").startswith(("mdspan<", "span<"))
+    for member in entry.children(Tag.MEMBER, Tag.INHERITANCE):
+        if (held := member.type) and (is_inside or _is_base(member)) and not member.get(At.DECLARATION):
+            if found := held if held.tag == Tag.POINTER else _data_handle(held, is_inside=is_inside):
+                return found
+    return None
+
+
+def _members(entry: Entry) -> list[_Member] | None:
+    """With bases and anonymous structs flattened, and empty structs left out. None if they cannot be known."""
+    if entry.tag not in (Tag.STRUCT, Tag.CLASS) or entry.attributes.get(At.DECLARATION):
+        return None
+    members = []
+    for member in entry.children(Tag.MEMBER, Tag.INHERITANCE):
+        if member.get(At.DECLARATION):  # It is static.
+            continue
+        held, offset = member.type, member.offset
+        if not held or offset is None or member.get(At.BIT_SIZE) or _is_flexible(held):
+            return None
+        inner = _members(held)
+        if member.name and not _is_base(member):
+            is_empty = inner == [] and not (held.name or "").startswith("extents<")
+            members += [] if is_empty else [_Member(member.name, offset, held)]
+        elif inner is None:
+            return None
+        else:
+            members += [each._replace(offset=offset + each.offset) for each in inner]
+    names = {member.name for member in members}
+    return members if len(names) == len(members) and all(map(str.isidentifier, names)) else None
+
+
+def _is_flexible(entry: Entry) -> bool:
+    bounds = entry.children(Tag.SUBRANGE)
+    return any(not each.get(At.COUNT) and each.get(At.UPPER_BOUND) not in range(2**31) for each in bounds)
+
+
+def with_fields(parameter: Parameter, outline: Outline | None, answers: dict[int, list[Answer]]) -> Parameter:
+    """Where the answers and the outline disagree, the parameter stays as it is, and is checked by size."""
+    if not outline or not may_have_fields(parameter):
+        return parameter
+    fields = [_describe(part, answers) for part in outline.parts]
+    if outline.form is Form.POINTER:
+        (record,) = fields
+        is_known = record.form in (Form.STRUCT, Form.ARRAY) and record.size == parameter.element.size
+        if is_known and parameter.form in (Form.POINTER, Form.MDSPAN):
+            return dataclasses.replace(parameter, record=record, element=record.element)
+        return parameter
+    overruns = any(field.offset + field.size > parameter.size for field in fields)
+    if parameter.form is not Form.VALUE or parameter.size != outline.size or overruns:
+        return parameter
+    if outline.form is Form.ARRAY:
+        return _array(parameter.type, fields[0], parameter.size // fields[0].size)
+    if outline.form is Form.OPTIONAL:
+        engaged = Parameter("bool", 1, Form.VALUE, CXX_NUMBERS["bool"], "bool", offset=outline.engaged_offset)
+        return dataclasses.replace(parameter, form=Form.OPTIONAL, fields=(fields[0], engaged))
+    element = _element(parameter.size, fields, 1)
+    return dataclasses.replace(parameter, form=Form.STRUCT, fields=tuple(fields), element=element)
+
+
+def _describe(part: Part, answers: dict[int, list[Answer]]) -> Parameter:
+    answer, shape = answers[part.question][0], reflection.to_shape(answers[part.question])
+    field = reflection.to_bytes(answer)
+    with contextlib.suppress(CompileError):  # What cannot be filled may still be copied as bytes.
+        field = reflection.to_parameter("", answer, is_field=True)
+    field, name = with_fields(field, part.outline, answers), field.type
+    for axis in reversed(range(len(shape))):
+        field = _array(name + "".join(f"[{extent}]" for extent in shape[axis:]), field, shape[axis])
+    return dataclasses.replace(field, name=part.name, offset=part.offset)
+
+
+def _array(name: str, item: Parameter, count: int) -> Parameter:
+    size = item.size * count
+    return Parameter(name, size, Form.ARRAY, _element(size, [item], count), name, fields=(item,), count=count)
+
+
+def _element(size: int, fields: list[Parameter], repeats: int) -> Element:
+    """A record, which has lanes if it holds numbers of one type and nothing else."""
+    lanes = {field.element.lane if field.element.lanes else field.element for field in fields}
+    are_values = all(field.form in (Form.VALUE, Form.STRUCT, Form.ARRAY) for field in fields)
+    is_dense = repeats * sum(field.size for field in fields) == size
+    lane = lanes.pop()
+    if (
+        are_values
+        and is_dense
+        and not lanes
+        and lane.kind is not Kind.RECORD
+        and size // lane.size <= _MOST_LANES
+    ):
+        return lane.times(size // lane.size)
+    return Element(Kind.RECORD, size)
