@@ -57,7 +57,7 @@ def _read_axes(path: str, shape: object) -> Axes:
 
 
 def apply_shapes(kernel: str, signature: Signature, shapes: Shapes) -> Signature:
-    """`signature` must have its names. A parameter of Form.UNKNOWN, which a template leaves open, takes any."""
+    """`signature` must have its names. What a template leaves open has Form.UNKNOWN, and takes any."""
     try:
         found = {path: _find(signature, path) for path, _ in shapes}
         rules = _resolve_ellipsis(dict(shapes), found)
@@ -158,7 +158,8 @@ def _merge(path: str, axes: Axes, parameter: Parameter) -> Axes:
         declared = own if isinstance(own, str) else fixed
         if axis is not None and declared not in (None, axis):
             raise ArgumentError(
-                f"shapes[{path!r}] is {_spell(axes)!r}, but the kernel declares axis {at} of {path} as {declared!r}."
+                f"shapes[{path!r}] is {_spell(axes)!r}, "
+                f"but the kernel declares axis {at} of {path} as {declared!r}."
             )
         merged.append(own if axis is None else axis)
     return tuple(merged)
@@ -167,7 +168,7 @@ def _merge(path: str, axes: Axes, parameter: Parameter) -> Axes:
 def _rewrite(
     parameters: Sequence[Parameter], prefix: str, merged: dict[str, Axes], rules: dict[str, Axes]
 ) -> Iterator[Parameter]:
-    # An integer in a struct answers only to the shapes of that struct's arrays, since each may have its own n.
+    # An integer in a struct answers only to that struct's arrays, since each struct may have its own n.
     names = {axis for path, axes in rules.items() if path.startswith(prefix) for axis in axes}
 
     def rewrite(parameter: Parameter, path: str) -> Parameter:

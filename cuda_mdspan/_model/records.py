@@ -132,7 +132,8 @@ def _layout(dtype: np.dtype[Any]) -> tuple[list[int], list[np.dtype[Any]]]:
 
 def _fields(dtype: np.dtype[Any]) -> list[tuple[str, np.dtype[Any], int]]:
     fields: Any = dtype.fields
-    return sorted(((name, *fields[name][:2]) for name in dtype.names or ()), key=lambda field: field[2])
+    found = [(name, fields[name][0], fields[name][1]) for name in dtype.names or ()]
+    return sorted(found, key=lambda field: field[2])
 
 
 def _check_order(struct: Parameter, dtype: np.dtype[Any], path: str) -> None:

@@ -62,7 +62,7 @@ class Questions:
         return undefine + reflection.ask_types(self._subjects)
 
     def outline(self, entry: Entry | None, subject: str, *, is_element: bool = False) -> Outline | None:
-        """`subject` spells the type in C++. A pointer inside an element is a mere address, which ends any cycle."""
+        """`subject` spells the type. A pointer inside an element is a mere address, which ends any cycle."""
         while entry and entry.tag == Tag.ARRAY:
             entry = entry.type
         if not entry:
@@ -111,14 +111,16 @@ def _data_handle(entry: Entry, *, is_inside: bool = False) -> Entry | None:
     """The pointer in an mdspan or a span, or in a class that derives from one."""
     is_inside |= (entry.name or "").startswith(("mdspan<", "span<"))
     for member in entry.children(Tag.MEMBER, Tag.INHERITANCE):
-        if (held := member.type) and (is_inside or _is_base(member)) and not member.get(At.DECLARATION):
-            if found := held if held.tag == Tag.POINTER else _data_handle(held, is_inside=is_inside):
-                return found
+        held = member.type
+        if not held or not (is_inside or _is_base(member)) or member.get(At.DECLARATION):
+            continue
+        if found := held if held.tag == Tag.POINTER else _data_handle(held, is_inside=is_inside):
+            return found
     return None
 
 
 def _members(entry: Entry) -> list[_Member] | None:
-    """With bases and anonymous structs flattened, and empty structs left out. None if they cannot be known."""
+    """Bases and anonymous structs are flattened, and empty structs left out. None if they are unknown."""
     if entry.tag not in (Tag.STRUCT, Tag.CLASS) or entry.attributes.get(At.DECLARATION):
         return None
     members = []

@@ -286,7 +286,8 @@ def _show_mdspan(
     is_dynamic = all(extent is None for extent in mapping.static_extents)
     is_default = accessor.name == "cuda::std::default_accessor"
     if axes is not None and layout in _ALIASES and is_default and mapping.index_max == 2**63 - 1:
-        return f"{_ALIASES[layout]}<{', '.join([element, *(repr('_' if each is None else each) for each in axes)])}>"
+        spelled = (repr("_" if each is None else each) for each in axes)
+        return f"{_ALIASES[layout]}<{', '.join([element, *spelled])}>"
     if layout == VIEW_LAYOUT and is_dynamic and is_default:
         index = "" if mapping.index_max == 2**63 - 1 else f", {mapping.index_type}"
         return f"cuda_mdspan::view<{element}, {mapping.rank}{index}>"

@@ -17,7 +17,8 @@ struct Tag {};
 struct Base { short id; };
 namespace { class Secret { float value; static int instances; }; }
 enum class Mode : unsigned char { off, on };
-struct Mixed : Tag, Base { Mode mode; struct { char flag; }; float2 at; const double weights[2][3]; Tag tag; };
+struct Mixed : Tag, Base { Mode mode; struct { char flag; }; float2 at;
+                          const double weights[2][3]; Tag tag; };
 struct Node { float* __restrict__ data; Node* next; };
 struct Holder { view<const Base, 1> items; cs::optional<Secret> secret; cs::array<Base, 2> pair; };
 struct Bits { int low : 4; };
@@ -28,7 +29,8 @@ struct CUtensorMap_st { alignas(64) unsigned long long opaque[16]; };
 struct Matrix { float4 rows[4]; };
 #define flag 1
 __global__ void k(Mixed mixed, Node node, Holder holder, Unclear unclear, cs::span<Matrix> matrices,
-                  cs::extents<int, 3, cs::dynamic_extent> size, Bits bits, Repeats repeats, CUtensorMap_st map) {}
+                  cs::extents<int, 3, cs::dynamic_extent> size, Bits bits,
+                  Repeats repeats, CUtensorMap_st map) {}
 template <class T> __global__ void other(T value) {}
 """
 )

@@ -15,7 +15,8 @@ SOURCE = (
 __constant__ float factor;
 struct Cloud { view<float, 2> position; cuda::std::optional<view<float, 1>> mass; int n; };
 struct Named { shaped<float, 'n', 3> position; };
-__global__ void image(shaped<const float, 'h', '_', 3> x, c_shaped<float, 'h', 'w', 3> y, shaped<int> count) {}
+__global__ void image(shaped<const float, 'h', '_', 3> x, c_shaped<float, 'h', 'w', 3> y,
+                      shaped<int> count) {}
 __global__ void plain(view<float, 3> x, float* w, view<float, 2> y, int width, float n) { *w = factor; }
 __global__ void cloud(Cloud a, Cloud b, int n) {}
 __global__ void named(Named a) {}

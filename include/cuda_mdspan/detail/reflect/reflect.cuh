@@ -4,71 +4,15 @@
 // mangled name carries types, and then bytes that carry numbers; cuda_mdspan/_reflect/reflection.py reads
 // both. NVRTC emits every static constant, and takes time for each in every kernel, so there are few here.
 //
-// This header comes before the user's source, out of reach of their macros, and includes nothing, so that
+// This header comes before the user's source, out of reach of their macros, and includes no library, so that
 // a kernel that uses no CCCL parses none.
 #pragma once
 
+#include <cuda_mdspan/detail/reflect/offsets.cuh>
+
 namespace cuda_mdspan::detail::reflect {
 
-using size_t = decltype(sizeof(0));
-inline constexpr size_t dynamic_extent = size_t(-1);
-
-template <class...>
-using void_t = void;
-template <class T>
-__host__ __device__ T&& declval();
-template <bool Condition>
-struct only_if {};
-template <>
-struct only_if<true> {
-  using type = void;
-};
-
-template <class T>
-struct unqualified {
-  using type = T;
-  enum { is_const = false };
-};
-template <class T>
-struct unqualified<const T> : unqualified<T> {
-  enum { is_const = true };
-};
-template <class T>
-struct unqualified<volatile T> : unqualified<T> {};
-template <class T>
-struct unqualified<const volatile T> : unqualified<const T> {};
-template <class T>
-struct unqualified<T* __restrict__> : unqualified<T*> {};
-
-template <class T, bool = __is_enum(T)>
-struct underlying {
-  using type = T;
-};
-template <class T>
-struct underlying<T, true> {
-  using type = __underlying_type(T);
-};
-
-// Zero for void, a function or an incomplete type.
-template <class T, class = void>
-struct storage {
-  enum : size_t { size = 0, alignment = 1 };
-};
-template <class T>
-struct storage<T, void_t<T[1], decltype(sizeof(T))>> {
-  enum : size_t { size = sizeof(T), alignment = alignof(T) };
-};
-
 enum form { value, pointer, mdspan, span, reference, extents };
-
-struct field {
-  long long offset, size;
-};
-
-struct axis {
-  long long static_extent;
-  field extent, stride;
-};
 
 struct header {
   long long form, size, is_trivial, element_size, element_alignment, is_const;
@@ -83,91 +27,6 @@ __host__ __device__ constexpr header make_header(form kind) {
           storage<Element>::alignment,
           unqualified<Element>::is_const};
 }
-
-// --- Where the fields of an mdspan lie ---
-
-// An accessor whose handle is an integer, since a pointer cannot be made from bytes at compile time.
-template <class T>
-struct stand_in {
-  using element_type = T;
-  using data_handle_type = unsigned long long;
-  using reference = T&;
-  using offset_policy = stand_in;
-};
-
-// An mdspan is made three times from marked bytes. What a getter then returns tells where it looked.
-enum marking { low_bits, high_bits, ones };
-
-template <class M>
-__host__ __device__ constexpr M marked(marking how) {
-  struct {
-    unsigned char at[sizeof(M)];
-  } bytes{};
-  for (size_t i = 0; i < sizeof(M); ++i) {
-    bytes.at[i] = how == low_bits ? i & 127 : how == high_bits ? i >> 7 : 1;
-  }
-  return __builtin_bit_cast(M, bytes);
-}
-
-__host__ __device__ constexpr field locate(unsigned long long low, unsigned long long high,
-                                           unsigned long long filled) {
-  field found{static_cast<long long>((low & 127) | (high & 127) << 7), 0};
-  for (; filled != 0; filled >>= 8) {
-    ++found.size;
-  }
-  return found;
-}
-
-template <class Mapping, class = void>
-inline constexpr bool has_origin = false;
-template <class Mapping>
-inline constexpr bool has_origin<Mapping, void_t<decltype(declval<Mapping>().offset()),
-                                                 decltype(declval<Mapping>().strides().stride(0))>> = true;
-
-template <class Mapping, class = void>
-inline constexpr bool stores_strides = false;
-template <class Mapping>
-inline constexpr bool stores_strides<Mapping, void_t<decltype(declval<Mapping>().stride(0))>> =
-    !__is_constructible(Mapping, const typename Mapping::extents_type&);
-
-template <size_t Rank>
-struct fields {
-  field handle, origin;
-  axis axes[Rank + 1];
-};
-
-template <class M>
-__host__ __device__ constexpr fields<M::rank()> find_fields() {
-  using mapping = typename M::mapping_type;
-  const M low = marked<M>(low_bits), high = marked<M>(high_bits), one = marked<M>(ones);
-  const mapping &a = low.mapping(), &b = high.mapping(), &c = one.mapping();
-  fields<M::rank()> found{locate(low.data_handle(), high.data_handle(), one.data_handle()), {}, {}};
-  if constexpr (has_origin<mapping>) {
-    found.origin = locate(a.offset(), b.offset(), c.offset());
-  }
-  if constexpr (M::rank() > 0) {
-    for (size_t r = 0; r < M::rank(); ++r) {
-      axis& here = found.axes[r];
-      here.static_extent = static_cast<long long>(M::static_extent(r));
-      if (M::static_extent(r) == dynamic_extent) {
-        here.extent = locate(a.extents().extent(r), b.extents().extent(r), c.extents().extent(r));
-      }
-      if constexpr (has_origin<mapping>) {
-        here.stride = locate(a.strides().stride(r), b.strides().stride(r), c.strides().stride(r));
-      } else if constexpr (stores_strides<mapping>) {
-        here.stride = locate(a.stride(r), b.stride(r), c.stride(r));
-      }
-    }
-  }
-  return found;
-}
-
-// A layout that cannot be taken apart gets a handle of size 0, and is refused by name.
-template <class M, size_t Size, bool = __is_trivially_copyable(M) && sizeof(M) == Size, class = void>
-inline constexpr fields<M::rank()> fields_of{};
-template <class M, size_t Size>
-inline constexpr fields<M::rank()>
-    fields_of<M, Size, true, typename only_if<find_fields<M>().handle.size == 8>::type> = find_fields<M>();
 
 // --- One description for each form of parameter ---
 
@@ -229,23 +88,6 @@ template <class P>
 struct describe<P, void_t<typename P::mapping_type, typename P::accessor_type,
                           typename only_if<sizeof(mdspan_base<P>) == sizeof(P)>::type>>
     : describe_mdspan<mdspan_base<P>, typename declared_layout<P>::type> {};
-
-template <class E>
-__host__ __device__ constexpr fields<E::rank()> find_extents() {
-  fields<E::rank()> found{};
-  if constexpr (E::rank() > 0) {
-    for (size_t r = 0; r < E::rank(); ++r) {
-      found.axes[r].static_extent = static_cast<long long>(E::static_extent(r));
-      if constexpr (E::rank_dynamic() > 0) {
-        if (E::static_extent(r) == dynamic_extent) {
-          found.axes[r].extent = locate(marked<E>(low_bits).extent(r), marked<E>(high_bits).extent(r),
-                                        marked<E>(ones).extent(r));
-        }
-      }
-    }
-  }
-  return found;
-}
 
 template <template <class, size_t...> class E, class Index, size_t... Extents>
 struct describe<
