@@ -1,5 +1,6 @@
 """The Kernel that users hold. The ways to launch it are native, in `_launch/run/launch.pxi`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -16,6 +17,16 @@ from cuda_mdspan._model.signature import Signature
 launch = make_launch(core_kernels)
 
 
+class _Help:
+    """A docstring that, for one kernel, starts with its declaration."""
+
+    def __init__(self, text: str | None) -> None:
+        self._text = text
+
+    def __get__(self, kernel: "Kernel | None", owner: type) -> str | None:
+        return self._text if kernel is None else f"{kernel._declaration()}\n\n{inspect.getdoc(owner)}"
+
+
 class Kernel(KernelBase):
     """A kernel whose arguments are checked against its C++ parameters at every launch.
 
@@ -24,6 +35,7 @@ class Kernel(KernelBase):
     """
 
     __module__ = "cuda_mdspan"
+    __doc__ = _Help(__doc__)  # type: ignore[assignment]
 
     def __init__(
         self, name: str, code: Function | Instances, fetch: Callable[[str], "Kernel"] | None
@@ -55,7 +67,7 @@ class Kernel(KernelBase):
     @property
     def signature(self) -> Signature:
         """The parameters, as the compiler described them. ``str()`` gives the C++ parameter list."""
-        return self._compiled().plan.signature
+        return self._compiled().plan.signature.with_names()
 
     def specialize(self, /, *args: object, **keywords: object) -> "Kernel":
         """The instantiation that `args` would run, which for a plain kernel is the kernel itself."""
@@ -85,7 +97,7 @@ class Kernel(KernelBase):
             )
         return self._function
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+    def __call__(self, /, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentError(
             f"{self.name} needs its grid and block in brackets, and then its arguments one by one:\n"
             "kernel[grid, block](*args), or cuda_mdspan.launch(stream, config, kernel, *args)."
@@ -96,6 +108,10 @@ class Kernel(KernelBase):
             raise Error(f"{self.name} came from Kernel.from_core, and has no source to pickle.")
         return self._fetch, (self.name,)
 
+    def _declaration(self) -> str:
+        if self._function is not None:
+            return f"{self.name}({self.signature.declaration})"
+        return f"{self.name}({', '.join(name or '_' for name in self._parameter_names()) or '...'})"
+
     def __repr__(self) -> str:
-        parameters = "..." if self._function is None else self.signature
-        return f"<cuda_mdspan.Kernel {self.name}({parameters})>"
+        return f"<cuda_mdspan.Kernel {self._declaration()}>"

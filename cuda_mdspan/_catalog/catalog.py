@@ -137,6 +137,7 @@ class Catalog:
                 function.track_writes = (
                     signature.has_named_extents if is_default else bool(self._track_writes)
                 )
+                function.stored = self.variables.arrays
                 entry.functions.setdefault(shapes, function)
             return entry.functions[shapes]
 

@@ -153,9 +153,14 @@ class Signature(tuple[Parameter, ...]):
     def __str__(self) -> str:
         return ", ".join(parameter.type for parameter in self)
 
-    def __repr__(self) -> str:
+    @property
+    def declaration(self) -> str:
+        """The C++ parameter list, with the names."""
         declared = (f"{each.type} {each.name}" if each.name else each.type for each in self.with_names())
-        return f"Signature({', '.join(declared)})"
+        return ", ".join(declared)
+
+    def __repr__(self) -> str:
+        return f"Signature({self.declaration})"
 
 
 def _plain(value: Any) -> Any:

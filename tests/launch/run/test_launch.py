@@ -76,7 +76,9 @@ def test_grid_stride_gives_each_thread_about_128_bytes_of_a_large_array(cupy):
 
 
 def test_launch_takes_its_own_arguments_by_name_too(target, xp):
-    assert str(inspect.signature(cm.launch)) == "(stream, config, kernel, *args, order_streams=True)"
+    assert (
+        str(inspect.signature(cm.launch)) == "(stream, config, kernel, *args, order_streams=True, **keywords)"
+    )
     y = xp.zeros(4, np.float32)
     cm.launch(None, LaunchConfig(grid=1, block=4), kernel("add", target), y, 1, order_streams=False)
     assert to_numpy(y).tolist() == [1] * 4
