@@ -1,5 +1,6 @@
 """The Kernel that users hold. The ways to launch it are native, in `_launch/run/launch.pxi`."""
 
+import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,6 +10,7 @@ from cuda_mdspan._launch.native import (
     Function,
     Instances,
     KernelBase,
+    Launcher,
     make_launch,
 )
 from cuda_mdspan._model.errors import ArgumentError, Error
@@ -35,7 +37,7 @@ class Kernel(KernelBase):
     """
 
     __module__ = "cuda_mdspan"
-    __doc__ = _Help(__doc__)  # type: ignore[assignment]
+    __doc__ = _Help(__doc__)
 
     def __init__(
         self, name: str, code: Function | Instances, fetch: Callable[[str], "Kernel"] | None
@@ -88,6 +90,9 @@ class Kernel(KernelBase):
     def handle(self) -> Any:
         """As `cuda.core.Kernel.handle`."""
         return self._compiled().core_kernel().handle
+
+    def _launch_traced(self, framework: str, launcher: Launcher, args: tuple[object, ...]) -> Any:
+        return importlib.import_module(f"cuda_mdspan._frameworks.{framework}").launch(self, launcher, args)
 
     def _compiled(self) -> Function:
         if self._function is None:

@@ -115,9 +115,10 @@ class Torch(NumPy):
 
 def library_of(like: Any, is_on_host: bool) -> NumPy:
     """The library for the results of a call whose first array is `like`, which is None if it has none."""
-    if isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(like, torch.Tensor):
         return Torch(like.device)
-    if isinstance(like, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if cupy and isinstance(like, cupy.ndarray):
         return CuPy()
     if is_on_host and not type_name(like).startswith("jax."):
         return NumPy()
@@ -140,7 +141,8 @@ def element_of(dtype: Any) -> Element:
 
 def _numpy_dtype(element: Element, given: Any) -> np.dtype[Any]:
     if given is not None and type_name(given) != "torch.dtype":
-        return np.dtype(given)
+        dtype: np.dtype[Any] = np.dtype(given)
+        return dtype
     dtype = to_dtype(element)
     if dtype.type is np.void and element.kind is not Kind.RECORD:
         raise Refusal("no result", f"a dtype of NumPy for {element}", "Import ml_dtypes, which has them.")

@@ -4,7 +4,7 @@ from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 from cuda_mdspan._model.elements import Element
 from cuda_mdspan._model.refusals import ArrayInfo
-from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._model.traits import Traits
 
 _Size: TypeAlias = SupportsIndex | str
@@ -89,6 +89,28 @@ class KernelBase:
     def _prepare(
         self, args: tuple[object, ...], keywords: dict[str, object]
     ) -> tuple[Function, tuple[bytes, ...]]: ...
+
+class Abstract:
+    def __init__(
+        self,
+        element: Element,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        readonly: bool = False,
+        source: object = None,
+    ) -> None: ...
+    @property
+    def source(self) -> Any: ...
+    @property
+    def info(self) -> ArrayInfo: ...
+
+class Trace:
+    def __init__(self, launcher: Launcher, args: tuple[object, ...], keywords: dict[str, object]) -> None: ...
+    @property
+    def function(self) -> Function: ...
+    @property
+    def results(self) -> Any: ...
+    def leaves(self) -> list[tuple[Any, Parameter, int, int]]: ...
 
 class _Launch(Protocol):
     def __call__(

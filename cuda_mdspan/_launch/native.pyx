@@ -58,7 +58,7 @@ from cuda_mdspan._model import (
     elements as _elements, fields as _fields, limits as _limits, records as _records, refusals as _refusals,
     traits as _traits)
 from cuda_mdspan._model.errors import ArgumentError, LaunchError
-from cuda_mdspan._model.refusals import ArrayInfo, Refusal, brief, type_name
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal, Traced, brief, type_name
 from cuda_mdspan._model.settings import switch
 
 # setup.py writes this. It has the enums of `_model`: Kind.INT is KIND_INT here.
@@ -90,6 +90,7 @@ include "run/launch.pxi"
 include "run/fixed.pxi"
 include "run/recording.pxi"
 include "run/graph.pxi"
+include "run/tracing.pxi"
 
 include "gpu/driver.pxi"
 include "gpu/streams.pxi"

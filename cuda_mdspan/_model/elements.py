@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Kind(enum.IntEnum):
-    """Below 100 these are DLPack's type codes. `_native/array.pxd` repeats the numbers."""
+    """Below 100 these are DLPack's type codes."""
 
     INT = 0
     UINT = 1

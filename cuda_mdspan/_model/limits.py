@@ -104,5 +104,5 @@ def parse_product(text: str) -> tuple[int, tuple[str, ...]]:
 def unknown_extent(kernel: str, name: str, known: list[str]) -> LaunchError:
     return LaunchError(
         f"{kernel}(): the launch configuration names the extent {name}, and this call's extents are: "
-        f"{', '.join(known) or 'none'}.\nName extents with cuda_mdspan::shaped, or with get_kernel(shapes=...)."
+        f"{', '.join(known) or 'none'}.\nName them with cuda_mdspan::shaped, or get_kernel(shapes=...)."
     )

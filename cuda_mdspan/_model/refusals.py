@@ -20,6 +20,20 @@ class Refusal(Exception):
         self.facts = facts
 
 
+class Traced(ArgumentError):
+    """The call belongs to a framework. A launch hands it over, and anywhere else this is the refusal."""
+
+    def __init__(self, framework: str) -> None:
+        super().__init__(framework)
+        self.framework = framework
+
+    def __str__(self) -> str:
+        return (
+            f"{self.framework} is tracing this call or making its results, which works only in a launch "
+            "of a Kernel: not in a Graph, a variable, pack, or a kernel of cuda.core without Kernel.from_core."
+        )
+
+
 class ArrayInfo(NamedTuple):
     """A copy of a native array descriptor. Strides are in bytes."""
 
@@ -278,7 +292,7 @@ class _Words:
         left = self.mapping is not None and self.mapping.layout is Layout.LEFT
         self.contiguous = "an F-contiguous" if left else "a C-contiguous"
         # An array variable is checked as an mdspan that stores no address.
-        self.is_variable = parameter.form is Form.MDSPAN and not self.mapping.handle.size
+        self.is_variable = parameter.mapping is not None and parameter.mapping.handle.size == 0
         self.copy = "an F-contiguous array" if left else "a contiguous array"
 
     def used_by(self, template: str) -> dict[str, object]:
@@ -389,7 +403,7 @@ class _Words:
 
     @property
     def rule(self) -> str:
-        words = {None: "_", ...: "..."}
+        words: dict[object, str] = {None: "_", ...: "..."}
         return repr(" ".join(words.get(axis, str(axis)) for axis in self.parameter.axes or ()))
 
     @property

@@ -16,7 +16,7 @@ Axis = str | int | EllipsisType | None
 
 
 class Form(enum.IntEnum):
-    """How a parameter is filled. `_native/parameter.pxd` repeats the numbers."""
+    """How a parameter is filled."""
 
     MDSPAN = 0  #: An mdspan, or a span, which is its contiguous rank-1 case.
     POINTER = 1
@@ -29,7 +29,7 @@ class Form(enum.IntEnum):
 
 
 class Layout(enum.IntEnum):
-    """Which strides an mdspan takes. `_native/parameter.pxd` repeats the numbers."""
+    """Which strides an mdspan takes."""
 
     RIGHT = 0
     LEFT = 1

@@ -7,7 +7,7 @@ from cuda_mdspan._model.elements import Element
 
 
 class Sort(enum.IntEnum):
-    """`_native/instances.pyx` repeats the numbers."""
+    """What an argument is to a template."""
 
     ARRAY = 0
     PYTHON_NUMBER = 1  #: It has no width of its own. An int counts as int32, int64 or uint64, as it fits.

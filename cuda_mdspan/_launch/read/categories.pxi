@@ -23,6 +23,8 @@ cdef enum Category:
     CORE_BUFFER
     CUPY_POINTER
     JAX
+    JAX_TRACER
+    ABSTRACT
     OTHER
 
 cdef struct Producer:
@@ -79,6 +81,8 @@ cdef Category categorize(object cls) except *:
         (StridedMemoryView, CORE_VIEW),
         (Buffer, CORE_BUFFER),
         (library_class("cupy.cuda", "MemoryPointer"), CUPY_POINTER),
+        (Abstract, ABSTRACT),
+        (library_class("jax.core", "Tracer"), JAX_TRACER),
         (library_class("jax", "Array"), JAX),
     ):
         if issubclass(cls, base):

@@ -105,6 +105,10 @@ cdef class Reader:
             outcome = self.read_dlpack(value, array, True)
             array.readonly = True
             return outcome
+        elif category == JAX_TRACER:
+            raise Traced("jax")
+        elif category == ABSTRACT:
+            copy_array(array, &(<Abstract>value).array)
         elif category == MASKED:
             raise Refusal("masked")
         elif category == OTHER:

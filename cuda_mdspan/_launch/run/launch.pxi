@@ -13,8 +13,13 @@ cdef inline object dispatch(
         call.geometry, call.reader.wants_streams, call.allocates = geometry[0], True, True
         kernel.prepare(call, args).run(call)
         return results_of(call) if call.has_pending else None
+    except Traced as traced:
+        framework = traced.framework
     finally:
         return_call(call)
+    cdef Launcher launcher = new_launcher(kernel, stream)
+    launcher.geometry = geometry[0]
+    return kernel._launch_traced(framework, launcher, to_tuple(args))
 
 
 cdef object launch_with_config(object adopter, PyObject** args, Py_ssize_t count, PyObject* keywords):
@@ -155,6 +160,9 @@ cdef class KernelBase:
             bind(call, function.plan)
             pack_read(call)
         return function
+
+    def _launch_traced(self, framework, launcher, args):
+        raise Traced(framework)
 
     def _parameter_names(self):
         if self._function is not None:

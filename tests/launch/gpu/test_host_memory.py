@@ -81,6 +81,13 @@ def test_staging_goes_on_beside_a_stream_whose_uploads_are_held_back():
         assert [launch.stream for launch in launches()] == [int(idle.handle)] * 3
 
 
+@pytest.mark.stand_in
+def test_a_host_tensor_is_staged_beside_arrays_that_need_no_care(torch):
+    x = torch.ones(4)
+    kernel("fill")[1, 4](x, 0)
+    assert stand_in.address_in(launches()[0].arguments[0]) not in (0, x.data_ptr())
+
+
 class Interrupted(Exception):
     pass
 
