@@ -14,13 +14,13 @@ SOURCE = (
 #include <cuda/std/optional>
 namespace cs = cuda::std;
 struct Tag {};
-struct Base { short id; };
-namespace { class Secret { float value; static int instances; }; }
+struct Base { short id; static constexpr int limit = 3; };
+namespace hidden { class Secret { float value; }; }
 enum class Mode : unsigned char { off, on };
 struct Mixed : Tag, Base { Mode mode; struct { char flag; }; float2 at;
                           const double weights[2][3]; Tag tag; };
 struct Node { float* __restrict__ data; Node* next; };
-struct Holder { view<const Base, 1> items; cs::optional<Secret> secret; cs::array<Base, 2> pair; };
+struct Holder { view<const Base, 1> items; cs::optional<hidden::Secret> secret; cs::array<Base, 2> pair; };
 struct Bits { int low : 4; };
 struct Unclear { union { int i; float f; } either; Bits bits; int after; };
 struct Repeats : Base { short id; };

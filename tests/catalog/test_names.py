@@ -38,12 +38,17 @@ TARGETS = pytest.mark.parametrize("target", ["cpu", "cuda"])
         ("ns::inner", ["b"]),
         ("ramp<float, 2>", ["out", None, "first"]),
         ("ramp<char, 1>", ["letters", "count", "start"]),
-        ("many<int, float>", ["out", None, None]),
         ("copy<int>", ["from", "to"]),
     ],
 )
 def test_a_signature_has_the_names_of_the_definition(target, kernel, names):
     assert [each.name for each in module(SOURCE, target).get_kernel(kernel).signature] == names
+
+
+@TARGETS
+def test_the_members_of_a_pack_have_no_names(target):
+    kernel = module(SOURCE, target).get_kernel("many").specialize(None, 1, 2.0)
+    assert [each.name for each in kernel.signature] == ["out", None, None]
 
 
 def test_repr_shows_the_names_and_str_only_the_types():
