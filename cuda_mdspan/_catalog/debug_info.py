@@ -14,8 +14,8 @@ from cuda_mdspan._reflect import dwarf, elf, fields, reflection
 from cuda_mdspan._reflect.dwarf import Entry, Tag
 from cuda_mdspan._reflect.mangling import variable_name
 
-# Each parameter's outline by kernel or variable, and the answers that the outlines refer to.
-_Found = tuple[dict[str, list[fields.Outline | None]], dict[int, list[reflection.Answer]]]
+# The outline of each type by its spelling, and the answers that the outlines refer to.
+_Found = tuple[dict[str, fields.Outline | None], dict[int, list[reflection.Answer]]]
 
 
 class DebugInfo:
@@ -39,14 +39,16 @@ class DebugInfo:
 
     def with_fields(self, kernel: str, signature: Signature) -> Signature:
         """The signature with its names and fields."""
-        described = list(signature)
-        if any(map(fields.may_have_fields, signature)):
-            self._found = self._found or self._ask_kernels(self._kernels)
-            # Another kernel's struct may be at fault.
-            outlines, answers = self._found if kernel in self._found[0] else self._ask_kernels([kernel])
-            if len(outlines.get(kernel, ())) == len(signature):
-                pairs = zip(signature, outlines[kernel], strict=True)
-                described = [fields.with_fields(each, outline, answers) for each, outline in pairs]
+        described, subjects = list(signature), self._subjects(kernel)
+        for at, (subject, entry) in enumerate(subjects.items() if len(subjects) == len(signature) else ()):
+            if fields.may_have_fields(signature[at]):
+                if not self._found:
+                    self._found = self._ask(
+                        {k: v for each in self._kernels for k, v in self._subjects(each).items()}
+                    )
+                # Another struct may be at fault, which is no reason to know nothing of this one.
+                outlines, answers = self._found if subject in self._found[0] else self._ask({subject: entry})
+                described[at] = fields.with_fields(signature[at], outlines.get(subject), answers)
         names = zip(described, self.names(kernel, len(signature)), strict=True)
         return Signature(dataclasses.replace(each, name=name) for each, name in names)
 
@@ -55,10 +57,9 @@ class DebugInfo:
             return item
         symbols = (each.name for each in elf.symbols(loaded[0].code) if each.type != elf.FUNCTION)
         entry = next((loaded[1].find(symbol) for symbol in symbols if variable_name(symbol) == name), None)
-        outlines, answers = self._ask(
-            {name: [(entry and entry.type, reflection.spell_variable(name, managed=True))]}
-        )
-        return fields.with_fields(item, outlines.get(name, [None])[0], answers)
+        subject = reflection.spell_variable(name, managed=True)
+        outlines, answers = self._ask({subject: entry and entry.type})
+        return fields.with_fields(item, outlines.get(subject), answers)
 
     def _load(self) -> tuple[Compiled, dwarf.Unit] | None:
         """Nothing is known of code that compiles only when optimised, or whose headers have changed."""
@@ -78,19 +79,16 @@ class DebugInfo:
             parameters += members if each.tag == Tag.PARAMETER_PACK else [each]
         return parameters
 
-    def _ask_kernels(self, kernels: Sequence[str]) -> _Found:
-        def subjects(kernel: str) -> list[tuple[Entry | None, str]]:
-            parameters = enumerate(self._parameters(kernel))
-            return [(each.type, reflection.spell_parameter(kernel, at)) for at, each in parameters]
+    def _subjects(self, kernel: str) -> dict[str, Entry | None]:
+        parameters = enumerate(self._parameters(kernel))
+        return {reflection.spell_parameter(kernel, at): each.type for at, each in parameters}
 
-        return self._ask({kernel: subjects(kernel) for kernel in kernels})
-
-    def _ask(self, subjects: dict[str, list[tuple[Entry | None, str]]]) -> _Found:
+    def _ask(self, subjects: dict[str, Entry | None]) -> _Found:
         questions = fields.Questions()
-        outlines = {name: [questions.outline(*each) for each in found] for name, found in subjects.items()}
-        if not any(map(any, outlines.values())):
+        outlines = {subject: questions.outline(entry, subject) for subject, entry in subjects.items()}
+        if not any(outlines.values()):
             return outlines, {}
         try:
             return outlines, reflection.read_answers(self._compile([], questions.code()).code)
-        except CompileError:  # A method or a static member may hide a base's field.
+        except CompileError:  # A method may hide a base's field, and NVRTC takes no private type.
             return {}, {}

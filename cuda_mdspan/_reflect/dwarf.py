@@ -15,6 +15,7 @@ from cuda_mdspan._reflect import elf
 class Tag(enum.IntEnum):
     ARRAY = 0x01
     CLASS = 0x02
+    ENUM = 0x04
     PARAMETER = 0x05
     MEMBER = 0x0D
     POINTER = 0x0F

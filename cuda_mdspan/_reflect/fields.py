@@ -3,6 +3,7 @@ field's type as it is about a parameter's, so that one piece of code describes b
 
 import contextlib
 import dataclasses
+import re
 from typing import NamedTuple
 
 from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
@@ -15,6 +16,7 @@ from cuda_mdspan._reflect.reflection import NAMESPACE, Answer
 # CCCL's names for what an array and an optional hold. Without them, these are checked by size alone.
 _ITEMS, _VALUE, _ENGAGED = "__elems_", "__val_", "__engaged_"
 _OPAQUE = ("CUtensorMap_st",)
+_MADE_UP_NAME = r"__[CE]\d+|_Z.*Ut\d*_E|"  # NVRTC's for an unnamed type, and the empty one.
 _MOST_LANES = 2**16 - 1
 
 
@@ -53,7 +55,7 @@ class Questions:
 
     def __init__(self) -> None:
         self._subjects: list[str] = []
-        self._names = {"nth", "parameters", "item", "held", "referent"}
+        self._names = {"nth", "parameters", "item", "held", "nameable", "referent"}
         self._outlines: dict[tuple[int, bool], Outline | None] = {}
 
     def code(self) -> str:
@@ -81,6 +83,7 @@ class Questions:
 
         def part(member: _Member, spelled: str, name: str | None = None) -> Part:
             inner = self.outline(member.type, spelled, is_element=is_element)
+            spelled = f"{NAMESPACE}::nameable<{spelled}>::type" if _is_unnamed(member.type) else spelled
             return Part(self._ask(spelled), inner, name, member.offset)
 
         size, names = entry.get(At.BYTE_SIZE), [member.name for member in members]
@@ -105,6 +108,13 @@ class Questions:
 def _is_base(member: Entry) -> bool:
     """NVRTC 13.0 lists a base as a member."""
     return member.tag == Tag.INHERITANCE or (member.name or "").startswith("__b_")
+
+
+def _is_unnamed(entry: Entry) -> bool:
+    if entry.tag == Tag.ARRAY and entry.type:
+        return _is_unnamed(entry.type)
+    is_declared = entry.tag in (Tag.STRUCT, Tag.CLASS, Tag.UNION, Tag.ENUM)
+    return is_declared and bool(re.fullmatch(_MADE_UP_NAME, entry.name or ""))
 
 
 def _data_handle(entry: Entry, *, is_inside: bool = False) -> Entry | None:

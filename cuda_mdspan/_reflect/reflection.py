@@ -149,7 +149,8 @@ def to_shape(answers: list[Answer]) -> tuple[int, ...]:
 
 def to_bytes(answer: Answer) -> Parameter:
     """A value of which only the size is known."""
-    shown, size = str(answer.types[0]) if answer.types else "struct", _HEAD.unpack_from(answer.numbers)[1]
+    has_name = answer.types and answer.types[0].name != f"{NAMESPACE[2:]}::unnamed"
+    shown, size = str(answer.types[0]) if has_name else "struct", _HEAD.unpack_from(answer.numbers)[1]
     return Parameter(shown, size, Form.VALUE, Element(Kind.RECORD, size), shown)
 
 

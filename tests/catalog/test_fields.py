@@ -23,6 +23,8 @@ struct Node { float* __restrict__ data; Node* next; };
 struct Holder { view<const Base, 1> items; cs::optional<hidden::Secret> secret; cs::array<Base, 2> pair; };
 struct Bits { int low : 4; };
 struct Unclear { union { int i; float f; } either; Bits bits; int after; };
+typedef struct { short a; } Typedef;
+struct Unnamed { struct { float x, y; } corners[2]; enum : unsigned { red } colour; Typedef inner; };
 struct Repeats : Base { short id; };
 struct Hides : Base { __device__ float id() const; };
 struct CUtensorMap_st { alignas(64) unsigned long long opaque[16]; };
@@ -30,8 +32,8 @@ struct Matrix { float4 rows[4]; };
 #define flag 1
 __global__ void k(Mixed mixed, Node node, Holder holder, Unclear unclear, cs::span<Matrix> matrices,
                   cs::extents<int, 3, cs::dynamic_extent> size, Bits bits,
-                  Repeats repeats, CUtensorMap_st map) {}
-template <class T> __global__ void other(T value) {}
+                  Repeats repeats, CUtensorMap_st map, Unnamed unnamed) {}
+template <class T> __global__ void other(T value, Base base) {}
 """
 )
 
@@ -60,6 +62,12 @@ def test_bases_and_anonymous_structs_are_flattened_and_empty_fields_left_out(par
     ]
     weights = parameters["mixed"].fields[-1]
     assert (weights.count, weights.fields[0].count, weights.fields[0].fields[0].type) == (2, 3, "double")
+
+
+def test_a_fields_type_needs_no_name(parameters):
+    corners, colour, inner = parameters["unnamed"].fields
+    assert layout(corners.fields[0]) == [("x", 0, 4, "VALUE"), ("y", 4, 4, "VALUE")]
+    assert (str(colour.element), layout(inner)) == ("uint32", [("a", 0, 2, "VALUE")])
 
 
 def test_a_pointer_knows_its_struct_to_one_level(parameters):
@@ -93,9 +101,10 @@ def test_what_cannot_be_known_has_only_a_size(made, parameters):
         ("bits", 4, 4, "VALUE"),
         ("after", 8, 4, "VALUE"),
     ]
-    (hides,) = made.get_kernel("other<Hides>").signature
+    hides, base = made.get_kernel("other<Hides>").signature
     for each in parameters["bits"], parameters["repeats"], parameters["map"], hides:
         assert (each.form.name, each.fields) == ("VALUE", ())
+    assert layout(base) == [("id", 0, 2, "VALUE")]
 
 
 def test_fields_survive_pickling(made):

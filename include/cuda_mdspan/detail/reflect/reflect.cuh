@@ -224,4 +224,20 @@ struct holder<T, void_t<typename T::value_type>> {
 template <class T>
 using held = typename holder<T>::type;
 
+// NVRTC takes no unnamed type as the argument of a variable template, so one of like size stands in.
+template <size_t Size, size_t Alignment>
+struct alignas(Alignment) unnamed {
+  char bytes[Size];
+};
+template <class T, bool = __is_enum(T)>
+struct nameable {
+  using type = unnamed<sizeof(T), alignof(T)>;
+};
+template <class T>
+struct nameable<T, true> : underlying<T> {};
+template <class T, size_t N>
+struct nameable<T[N], false> {
+  using type = typename nameable<T>::type[N];
+};
+
 } // namespace cuda_mdspan::detail::reflect
