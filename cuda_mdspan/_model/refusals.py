@@ -30,7 +30,7 @@ class Traced(ArgumentError):
     def __str__(self) -> str:
         return (
             f"{self.framework} is tracing this call or making its results, which works only in a launch "
-            "of a Kernel: not in a Graph, a variable, pack, or a kernel of cuda.core without Kernel.from_core."
+            "of a Kernel: not in a Graph, a variable or pack. Give cuda.core's kernels to Kernel.from_core."
         )
 
 
