@@ -156,6 +156,9 @@ def test_set_global_reaches_present_and_future_instantiations(target, xp):
         "__device__ int next(int i) { static int n; static int* const p[2] = {&n}; return ++*p[i]; }\n"
         "#define READ next(threadIdx.x)",
         "__device__ int* at() { static int n; return &n; }\n#define READ (*(int**)(out + 2) = at(), 0)",
+        "struct A { int* p[4]; };\n__device__ __noinline__ int bump(A a) { return ++*a.p[threadIdx.x]; }\n"
+        "__device__ int next(int* p) { static int n; return bump({{&n, p, p, p}}); }\n"
+        "#define READ next((int*)out)",
     ],
     ids=[
         "plain",
@@ -169,6 +172,7 @@ def test_set_global_reaches_present_and_future_instantiations(target, xp):
         "through calls",
         "through a table",
         "handed out",
+        "in a struct",
     ],
 )
 def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):

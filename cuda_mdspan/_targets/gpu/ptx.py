@@ -14,7 +14,7 @@ _FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 # Braces, labels and a predicate, and then the opcode, its modifiers and its operands.
 _INSTRUCTION = re.compile(r"(?:[\s{}]|[\w$]+:(?!:)|@\S+)*+(\w+)(\S*)(.*)", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[%$A-Za-z_][\w$]*")
-_ARITHMETIC = ("mov", "cvt", "cvta", "add", "mad", "selp")
+_ARITHMETIC = ("mov", "cvt", "cvta", "add", "sub", "mad", "and", "or", "selp")
 _READERS = ("ld", "ldu", "prefetch", "setp", "isspacep")
 _BUILT_IN_READERS = ("vprintf", "__assertfail")
 _WRITTEN, _RESULT = "written", "func_retval0"
@@ -66,6 +66,8 @@ def _trace(ptx: str, variables: set[str]) -> dict[object, set[object]]:
             calls += 1
             for result in results:
                 sources[place(result)].add((callee, _RESULT, 0) if callee in defined else _RESULT)
+        elif opcode == "mov" and "_param_" in found[3]:  # We cannot follow loads through its address.
+            sources[_WRITTEN].update(map(place, names))
         elif opcode in _ARITHMETIC or (opcode in ("ld", "st") and ".param" in modifiers):
             targets = _NAME.findall(re.split(r",(?![^{]*\})", found[3])[0])
             for target in targets:
