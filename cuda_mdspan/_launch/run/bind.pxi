@@ -36,6 +36,10 @@ cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object
     cdef Category category = classify(given).category
     if category == LEFT_OUT or is_record(given, category, leaf):
         return bind_leaf(call, leaf, offset, position, value)
+    # A tensor map is often declared as a struct of 128 bytes, which only the hardware reads.
+    if category == OTHER and leaf.size == 128 and len(data := core_bytes(given) or b"") == leaf.size:
+        call.parts.append(record := numpy.void(data))
+        return bind_leaf(call, leaf, offset, position, record)
     if leaf.form == FORM_OPTIONAL:
         bind_leaf(call, &fields[1], offset + fields[1].offset, position, given is not None)
         return 0 if given is None else bind_value(call, fields, offset + fields.offset, position, value)
