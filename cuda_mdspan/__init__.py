@@ -16,6 +16,7 @@ from cuda_mdspan._model.errors import (
 )
 from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._module import Module
+from cuda_mdspan._texture import Texture
 from cuda_mdspan._version import __version__
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Module",
     "Parameter",
     "Signature",
+    "Texture",
     "__version__",
     "get_include",
     "gpu_available",

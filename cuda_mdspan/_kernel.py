@@ -78,8 +78,8 @@ class Kernel(KernelBase):
 
     @property
     def attributes(self) -> Any:
-        """As `cuda.core.Kernel.attributes`."""
-        return self._compiled().core_kernel().attributes
+        """As `cuda.core.Kernel.attributes`. The CPU target has the limits on threads and shared memory."""
+        return self._compiled().attributes()
 
     @property
     def occupancy(self) -> Any:

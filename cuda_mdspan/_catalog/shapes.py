@@ -110,7 +110,7 @@ def _find(among: Sequence[Parameter], path: str) -> Parameter:
         if found.form is Form.UNKNOWN:
             return found
         among = found.fields
-    if found.form not in (Form.MDSPAN, Form.POINTER):
+    if found.form not in (Form.MDSPAN, Form.POINTER, Form.SAMPLER):
         raise ArgumentError(f"shapes has the key {path!r}, but that is {found}, which takes no array.")
     return found
 

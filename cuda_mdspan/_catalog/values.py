@@ -28,7 +28,7 @@ class Packer:
             return data
         if isinstance(value, list | tuple) and len(value) == shape[0]:
             return b"".join(self.pack(f"{subject}[{at}]", shape[1:], row) for at, row in enumerate(value))
-        if isinstance(value, list | tuple) or self._item.form in (Form.MDSPAN, Form.POINTER):
+        if isinstance(value, list | tuple) or self._item.form in (Form.MDSPAN, Form.POINTER, Form.SAMPLER):
             raise ArgumentError(
                 f"{subject} has extent {shape[0]}, so it needs a sequence of that many items."
             )

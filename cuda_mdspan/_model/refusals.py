@@ -74,6 +74,18 @@ _UNREADABLE = {
         "is a device array, and this kernel was compiled for the CPU target",
         "Pass a host array, or compile the module with target='cuda'.",
     ),
+    "device texture": (
+        "is on a GPU, and this kernel was compiled for the CPU target",
+        "Pass a cuda_mdspan.Texture, which serves both targets.",
+    ),
+    "traced texture": (
+        "cannot be part of a call that a framework traces, or whose results JAX makes",
+        "Launch outside the traced function, on a result that you allocate.",
+    ),
+    "open rank": (
+        "may be an image of width {0} or a row with {0} channels, and a handle does not say which",
+        "Make it with Texture(array, rank=2) or rank=1, or declare a cuda_mdspan::sampler.",
+    ),
     "staging off": (
         "is a host array, and CUDA_MDSPAN_STAGING=0 forbids copying it",
         "Pass a device array, or unset the variable.",
@@ -108,6 +120,11 @@ _UNSUITED = {
     ),
     "rank": ("an array of rank {0}", "has rank {1}", "Reshape it, or declare rank {1}."),
     "extent": ("extent {1} along axis {0}", "has {2}", "{reshape}"),
+    "texture": (
+        "a texture of rank {0} with {element} elements",
+        "has {1}",
+        "Declare that sampler, or make the Texture from another array.",
+    ),
     "read-only": ("a writable array", "is read-only", _TO_CONST),
     "overlap": ("a writable array whose elements are all distinct", "overlaps itself", _TO_CONST),
     "maybe overlap": (
@@ -363,6 +380,8 @@ class _Words:
         form, kind = self.parameter.form, self.element.kind
         if form is Form.MDSPAN:
             return "an array"
+        if form is Form.SAMPLER:
+            return "a cuda_mdspan.Texture"
         if form is Form.POINTER:
             return "an array, a Buffer, an integer address or None"
         if form is Form.UNKNOWN:
@@ -413,6 +432,8 @@ class _Words:
 
     @property
     def as_value(self) -> str:
+        if self.parameter.form is Form.SAMPLER:
+            return "Pass Texture(array). For another library's texture, declare a cudaTextureObject_t."
         if self.parameter.form is Form.STRUCT:
             return f"Pass a dict, a dataclass or a tuple, or a record of {self.size} bytes that mirrors it."
         if self.parameter.form > Form.STRUCT:

@@ -26,6 +26,7 @@ class Form(enum.IntEnum):
     ARRAY = 5  #: A C array or a cuda::std::array: `count` of the one item in `fields`.
     OPTIONAL = 6  #: `fields` are the value, and the bool that says whether there is one.
     EXTENTS = 7  #: `mapping` has its extents, and no handle.
+    SAMPLER = 8  #: It takes a Texture of its `element`, and of its `mapping`'s rank.
 
 
 class Layout(enum.IntEnum):

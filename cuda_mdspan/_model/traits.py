@@ -14,6 +14,7 @@ class Sort(enum.IntEnum):
     TYPED_NUMBER = 2  #: A NumPy or ctypes scalar.
     OTHER = 3
     OUTPUT = 4  #: It is yet to be made. Its element is OPAQUE, and its shape None, where those are open.
+    TEXTURE = 5  #: Its rank is its array's. Its element has lanes if the last axis may hold channels.
 
 
 class Traits(NamedTuple):
@@ -30,3 +31,5 @@ class Traits(NamedTuple):
     writable: bool = False
     #: Given only for the arguments whose extents the template needs.
     shape: tuple[int, ...] | None = None
+    #: Whether a texture's last axis holds channels, unless the kernel says otherwise.
+    has_channels: bool = False

@@ -14,6 +14,7 @@ from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect.patterns import HOLE, Pattern, holes_in
 from cuda_mdspan._reflect.reflection import VECTORS, VIEW_LAYOUT, split_layout
+from cuda_mdspan._reflect.samplers import SAMPLER, sampler_arguments
 from cuda_mdspan._reflect.types import DYNAMIC_EXTENT, POINTER, Type
 
 _PROMOTION = (Kind.BOOL, Kind.INT, Kind.UINT, Kind.FLOAT, Kind.COMPLEX)
@@ -123,7 +124,9 @@ def _is_mdspan(part: Type) -> bool:
 
 
 def _match(parameter: Type, traits: Traits) -> _Matches:
-    if traits.sort not in _ARRAYS:
+    if parameter.name == SAMPLER or traits.sort is Sort.TEXTURE:
+        yield from _match_sampler(parameter, traits)
+    elif traits.sort not in _ARRAYS:
         if traits.sort is not Sort.OTHER:
             yield from _match_element(parameter, traits.element, "scalar")
     elif parameter.name == HOLE:
@@ -140,6 +143,18 @@ def _match(parameter: Type, traits: Traits) -> _Matches:
         # A vector type takes the place of the array's last axis.
         folds = element.name in VECTORS and traits.element.kind not in (Kind.RECORD, Kind.COMPLEX)
         yield from _match_extents(extents, traits, max(traits.rank - folds, 0))
+
+
+def _match_sampler(parameter: Type, traits: Traits) -> _Matches:
+    if parameter.name == HOLE:
+        name, count = sampler_arguments(traits, None, None)
+        yield parameter, "number", f"{SAMPLER}<{name}, {count}>"
+    elif parameter.name == SAMPLER and traits.rank:
+        held, rank = parameter.arguments
+        name, count = sampler_arguments(traits, None if held.name == HOLE else held, rank.number)
+        if name:
+            yield held, "const element", name
+        yield rank, "number", str(count)
 
 
 def _match_element(part: Type, element: Element, role: str) -> _Matches:

@@ -11,6 +11,7 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import MAX_RANK, Axis, Field, Form, Layout, Mapping, Parameter, Signature
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.mangling import demangle, read_name
+from cuda_mdspan._reflect.samplers import SAMPLER, to_sampler
 from cuda_mdspan._reflect.types import ARRAY, DYNAMIC_EXTENT, Type, parse
 
 HEADER = "cuda_mdspan/detail/reflect/reflect.cuh"
@@ -164,6 +165,8 @@ def to_parameter(subject: str, answer: Answer, *, is_field: bool = False) -> Par
         raise CompileError(f"{subject} is the reference {shown}. Declare a value, a pointer or an mdspan.")
     if form == _POINTER:
         return Parameter(shown, size, Form.POINTER, element, element_type, alignment, not read_only)
+    if declared.name == SAMPLER:
+        return to_sampler(subject, declared, size)
     body = answer.numbers[_HEAD.size :]
     array = Parameter(shown, size, Form.MDSPAN, element, element_type, alignment, not read_only)
     if form == _MDSPAN:

@@ -1,13 +1,16 @@
 """The way in to the targets. The CPU's is imported only when it is wanted."""
 
+from typing import Any
+
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.textures import Format
 from cuda_mdspan._targets.gpu.function import CoreFunction
 from cuda_mdspan._targets.gpu.target import GpuTarget
 from cuda_mdspan._targets.protocol import Image, Target
 
-__all__ = ["CoreFunction", "Image", "Target", "find_compiler", "make_target"]
+__all__ = ["CoreFunction", "Image", "Target", "find_compiler", "make_target", "make_texture"]
 
 
 def make_target(name: str, source: Source, options: Options, check_bounds: bool | None) -> Target:
@@ -18,6 +21,17 @@ def make_target(name: str, source: Source, options: Options, check_bounds: bool 
 
         return CpuTarget(source, options, check_bounds)
     raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")
+
+
+def make_texture(form: Format, device: int) -> Any:
+    """An empty texture on a device, or with -1 for the CPU target."""
+    if device < 0:
+        from cuda_mdspan._targets.cpu.texture import CpuTexture
+
+        return CpuTexture(form)
+    from cuda_mdspan._targets.gpu.texture import GpuTexture
+
+    return GpuTexture(form, device)
 
 
 def find_compiler() -> str:

@@ -2,6 +2,7 @@
 //
 //   view, c_view, f_view    mdspans of dynamic extents
 //   shaped, c_shaped        mdspans whose axes have names
+//   sampler                 a texture, indexed as its array is
 //   subview                 slices of a view
 //   for_each_index          a loop over all indices, shared out over the grid
 //   transform               an elementwise operation at memory speed
@@ -10,6 +11,7 @@
 
 #include <cuda_mdspan/detail/view.cuh>
 #include <cuda_mdspan/detail/shaped.cuh>
+#include <cuda_mdspan/detail/sampler.cuh>
 #include <cuda_mdspan/detail/subview.cuh>
 #include <cuda_mdspan/detail/algorithms/for_each_index.cuh>
 #include <cuda_mdspan/detail/algorithms/transform.cuh>

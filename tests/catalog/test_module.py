@@ -354,9 +354,13 @@ def test_attributes_and_occupancy_are_cuda_cores():
     assert int(kernel.handle) != 0
 
 
-def test_a_cpu_kernel_has_no_attributes():
+def test_a_cpu_kernel_has_only_the_attributes_that_are_limits():
+    kernel = module(NAMED, "cpu").get_kernel("plain")
+    assert kernel.attributes.max_threads_per_block == 1024
     with pytest.raises(cm.Error, match="compiled for the CPU target"):
-        _ = module(NAMED, "cpu").get_kernel("plain").attributes
+        _ = kernel.attributes.num_regs
+    with pytest.raises(cm.Error, match="compiled for the CPU target"):
+        _ = kernel.occupancy
 
 
 SHADOWING = """

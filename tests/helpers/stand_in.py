@@ -142,6 +142,15 @@ def variable(launch, symbol, dtype):
     return memory_at(int(address), (), dtype)
 
 
+def texture(argument, device=0):
+    """What the handle in a parameter's bytes stands for, or None once that has been destroyed.
+
+    It has width, height, depth, channels, format, address, filter and flags, and the address of its `data`.
+    """
+    found = json.loads(_control("texture", ctypes.c_char_p)(device, ctypes.c_uint64(address_in(argument))))
+    return found and SimpleNamespace(**found)
+
+
 @contextlib.contextmanager
 def held(stream):
     """Nothing queued on `stream` inside the block runs before it ends. A wait for that fails the test."""

@@ -95,6 +95,11 @@ class TestPhotoFilter(Example):
     needs, picture = ("matplotlib", "scipy", "skimage"), "photo_filter.png"
 
 
+class TestBackprojection(Example):
+    script, says = "backprojection.py", "agrees with scikit-image's"
+    needs, picture = ("matplotlib", "scipy", "skimage"), "backprojection.png"
+
+
 class TestTiledMatmul(Example):
     script, says = "tiled_matmul.py", "matmul<16, double> equals NumPy's"
 

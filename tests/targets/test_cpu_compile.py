@@ -112,6 +112,9 @@ def test_a_function_with_no_definition_is_named():
         build("__device__ int elsewhere();\n#define VALUE elsewhere()\n" + STORE)
 
 
+GROUPS = "#include <cooperative_groups.h>\nusing namespace cooperative_groups;\n"
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -123,7 +126,8 @@ def test_a_function_with_no_definition_is_named():
         ('__global__ void k(long* p) { asm("mov.u64 %0, %clock64;" : "=l"(*p)); }', "cannot run inline PTX"),
         ('__global__ void k() { asm volatile("bar.sync 0;"); }', "cannot run inline PTX"),
         ("#include <cub/block/block_reduce.cuh>", "cannot run CUB"),
-        ("#include <cooperative_groups.h>", "cannot run cooperative groups"),
+        (GROUPS + "__global__ void k() { this_grid().sync(); }", "cannot run a barrier across the grid"),
+        (GROUPS + "__global__ void k() { tiled_partition<64>(this_thread_block()); }", "cannot run tiles"),
         ("#include <mma.h>", "cannot run tensor core"),
         ("__global__ void __cluster_dims__(2, 1, 1) k() {}", "cannot run clusters"),
         ("__global__ void k(float* p) { *p = __fadd_rz(*p, 1); }", "the CPU target does not have it"),

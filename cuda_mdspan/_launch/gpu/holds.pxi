@@ -28,7 +28,7 @@ cdef class Hold:
             cu.cuEventDestroy(self.event)
 
 
-cdef int hold_until_done(Stream stream, list objects) except -1:
+cdef Hold hold_until_done(Stream stream, list objects):
     """Keeps `objects` until the work now in `stream` has run."""
     cdef Handle event = 0
     cdef int status
@@ -38,8 +38,7 @@ cdef int hold_until_done(Stream stream, list objects) except -1:
     with nogil:
         status = record_event(&event, stream)
     check(status, "Recording an event")
-    hold_until(event, stream, objects)
-    return 0
+    return hold_until(event, stream, objects)
 
 
 cdef void delete_legacy(void* tensor) noexcept nogil:
@@ -128,7 +127,7 @@ cdef int release_finished() except -1:
 
 
 cdef list arrays_to_keep(Call call, bint every):
-    """The device arrays, or only those that might be freed under the kernel. None if there are none."""
+    """The textures, and the device arrays or only those that might be freed under the kernel. None if there are none."""
     cdef list arrays = None
     cdef Argument* argument
     cdef int index
@@ -139,7 +138,7 @@ cdef list arrays_to_keep(Call call, bint every):
                 if arrays is None:
                     arrays = list(call.reader.owners)
                 arrays += owners_of(argument)
-    return arrays
+    return (arrays or []) + call.handles if call.has_textures else arrays
 
 
 cdef inline int keep_alive(Call call) except -1:

@@ -58,17 +58,28 @@ cdef bint can_order(Call call, int position, Stream stream) except -1:
         return theirs == CAPTURING and capture_id(stream) == capture_id(call.stream)
     if ours == NOT_CAPTURING and theirs == NOT_CAPTURING:
         return True
+    whose = "a texture" if position < 0 else f"argument {position + 1}"
     if theirs == CAPTURING:
         raise LaunchError(
-            f"{call.name}(): the stream of argument {position + 1} is being captured into a graph, but the "
+            f"{call.name}(): the stream of {whose} is being captured into a graph, but the "
             "launch's stream is not, so the kernel would be missing from that graph.\n"
             "Launch on the capturing stream."
         )
-    whose = f"argument {position + 1}" if theirs == BESIDE_CAPTURE else "the launch"
+    whose = whose if theirs == BESIDE_CAPTURE else "the launch"
     raise LaunchError(
         f"{call.name}(): {whose} is on the default stream, and to use that now would break the capture of "
         "a blocking stream.\nLaunch on the capturing stream, or capture on a non-blocking one."
     )
+
+
+cdef bint order_with(Call call, int position, Stream stream) except -1:
+    """Lists the stream of an argument, or with position -1 of a texture. False if that cannot be ordered."""
+    cdef vector[Stream]* others = &call.other_streams
+    if stream != call.stream and find(others.begin(), others.end(), stream) == others.end():
+        if not can_order(call, position, stream):
+            return False
+        others.push_back(stream)
+    return True
 
 
 cdef int plan_order(Call call, int device) except -1:
@@ -84,11 +95,11 @@ cdef int plan_order(Call call, int device) except -1:
         # A result's memory comes from its library's stream, which the caller cannot have ordered.
         if not call.ordered and call.arguments[index].origin == GIVEN_ARRAY:
             continue
-        if find(call.other_streams.begin(), call.other_streams.end(), stream) == call.other_streams.end():
-            if can_order(call, call.arguments[index].position, stream):
-                call.other_streams.push_back(stream)
-            elif call.arguments[index].origin == FILLED_RESULT:
+        if not order_with(call, call.arguments[index].position, stream):
+            if call.arguments[index].origin == FILLED_RESULT:
                 call.refuse(index, Refusal("fill outside capture"))
+    if call.has_textures:
+        order_textures(call, device)
     if call.event and call.event_device != device:
         cu.cuEventDestroy(call.event)
         call.event = 0

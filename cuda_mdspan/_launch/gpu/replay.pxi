@@ -190,6 +190,8 @@ cdef class GpuReplay(Replay):
                           or wait_for_producers(call) or cu.cuGraphLaunch(executable.handle, call.stream)
                           or record_event(&self.event, call.stream) or make_producers_wait(call))
             check(status, "Replaying a graph")
+            if call.has_textures:
+                hold_until_done(call.stream, call.handles)
             if any_holds():
                 release_finished()
         finally:

@@ -40,10 +40,14 @@ cdef inline int meet_extent(Call call, int symbol, int index, int64_t value, int
     return 0
 
 
+cdef tuple shape_of(const Argument* argument):
+    if argument.category == TEXTURE:
+        return tuple((<TextureBase>argument.value).extents)
+    return shape_tuple(&argument.array) if argument.outcome == READ else None
+
+
 cdef object mismatch(Call call, Extent known, Extent found):
-    shapes = [
-        describe_array(&call.arguments[each].array).shape if call.arguments[each].outcome == READ else None
-        for each in (known.argument, found.argument)]
+    shapes = [shape_of(&call.arguments[each]) for each in (known.argument, found.argument)]
     first, second = known.value, found.value
     if known.symbol == ELLIPSIS:
         first, second = shapes[0][known.axis:][:first], shapes[1][found.axis:][:second]
@@ -85,7 +89,7 @@ cdef inline int64_t element_count(const Argument* argument) noexcept:
 cdef inline int match_argument(Call call, int index) except -1:
     cdef const Argument* argument = &call.arguments[index]
     cdef const Leaf* leaf = argument.leaf
-    if leaf.rule_length >= 0 and argument.outcome == READ:
+    if leaf.rule_length >= 0 and (argument.outcome == READ or argument.category == TEXTURE):
         return match_rule(call, index)
     if argument.category == OUTPUT or argument.category == LEFT_OUT:
         return 0

@@ -22,6 +22,7 @@ cdef struct Leaf:
     uint32_t alignment
     Element element
     bint takes_array
+    bint takes_handle  # of a texture or a surface
     bint writable
     bint needs_managed
     bint signed_strides
@@ -69,6 +70,9 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
     leaf.element = to_element(source.element)
     leaf.writable, leaf.needs_managed = source.writable, source.needs_managed
     leaf.takes_array = leaf.form in (FORM_MDSPAN, FORM_POINTER) or (leaf.form == FORM_UNKNOWN and leaf.size == 8)
+    # cudaTextureObject_t and cudaSurfaceObject_t are names for this type.
+    leaf.takes_handle = leaf.size == 8 and (
+        leaf.form == FORM_UNKNOWN or (leaf.form == FORM_VALUE and source.element_type == "unsigned long long"))
     # A pointer is packed as a layout_right mdspan that stores nothing but its handle.
     leaf.index_max, leaf.handle = INT64_MAX, Field(0, 8)
     leaf.source, leaf.has_record, leaf.count = <PyObject*>source, source.record is not None, source.count

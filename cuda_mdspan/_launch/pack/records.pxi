@@ -3,6 +3,8 @@
 
 cdef int pack_whole(const Leaf* leaf, object value, Category category, char* out) except -1:
     cdef Element own
+    if leaf.form == FORM_SAMPLER:
+        raise Refusal("not a value")
     if category == SEQUENCE or (category == NUMPY and value.ndim and value.dtype.type is not numpy.void):
         return pack_sizes(leaf, tuple(value), out) if leaf.form == FORM_EXTENTS else pack_lanes(leaf.element, value, out)
     scalar_element(value, category, &own)

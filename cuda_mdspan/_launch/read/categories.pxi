@@ -13,6 +13,9 @@ cdef enum Category:
     DICT
     OUTPUT
     LEFT_OUT
+    TEXTURE
+    CORE_TEXTURE  # or surface
+    CUPY_TEXTURE  # or surface
     # The categories from here on are, or may be, arrays.
     CUPY
     TORCH
@@ -69,6 +72,11 @@ cdef Category categorize(object cls) except *:
         (type(None), NONE),
         (Output, OUTPUT),
         (LeftOut, LEFT_OUT),
+        (TextureBase, TEXTURE),
+        (library_class("cuda.core.texture", "TextureObject"), CORE_TEXTURE),
+        (library_class("cuda.core.texture", "SurfaceObject"), CORE_TEXTURE),
+        (library_class("cupy.cuda.texture", "TextureObject"), CUPY_TEXTURE),
+        (library_class("cupy.cuda.texture", "SurfaceObject"), CUPY_TEXTURE),
         (bool, PYTHON_BOOL),
         (int, PYTHON_INT),
         (float, PYTHON_FLOAT),

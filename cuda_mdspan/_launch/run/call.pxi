@@ -70,6 +70,8 @@ cdef class Call:
     cdef vector[void*] pointers  # to each parameter
     cdef int device  # of the arrays, or NO_DEVICE
     cdef bint has_special_memory  # Whether any array needs more than its address: a copy, or to be kept alive.
+    cdef bint has_textures
+    cdef list handles  # A TextureHandle for each of them.
     # Room for the later stages, kept here so that a launch allocates nothing.
     cdef string key
     cdef vector[Stream] other_streams
@@ -139,11 +141,13 @@ cdef class Call:
                     if pack_array(argument.leaf, &argument.array, argument.rank, data + argument.offset):
                         subject = self.describe(argument - self.arguments.data())
                         warnings.warn(_refusals.overlapping_input(subject), RuntimeWarning)
-                elif argument.category == OUTPUT or argument.category == LEFT_OUT:
-                    self.has_pending = True
-                else:
+                elif argument.category < OUTPUT or argument.category >= CUPY:
                     pack_value(argument.leaf, <object>argument.value, argument.category, data + argument.offset)
                     argument.outcome = NO_ARRAY
+                elif is_texture(argument.category):
+                    pack_texture(self, argument, data + argument.offset)
+                else:
+                    self.has_pending = True
                 argument += 1
         except Refusal as refusal:
             self.refuse(argument - self.arguments.data(), refusal)
@@ -203,6 +207,8 @@ cdef inline Call borrow_call():
 cdef inline int return_call(Call call) except -1:
     global idle_call
     call.stream_object = call.plan = call.subject = call.template = None
+    if call.has_textures:
+        call.has_textures, call.handles = False, None
     if call.parts:
         del call.parts[:]
     call.reader.reset()

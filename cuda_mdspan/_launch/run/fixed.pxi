@@ -44,7 +44,7 @@ cdef object fix(object source, str subject, GraphBase graph, list found):
     """What a graph keeps of a value. Its own inputs become their slots. `found` gets those, arrays and results."""
     cdef Category category = classify(source).category
     cdef Output output
-    if category < NUMPY_SCALAR or category == LEFT_OUT:
+    if category < NUMPY_SCALAR or category == LEFT_OUT or is_texture(category):
         return source
     if type(source) is Input or category == OUTPUT:
         if category == OUTPUT and graph is not None:

@@ -85,6 +85,8 @@ cdef class Function:
                     device = argument.array.device
             argument += 1
         call.device, call.has_special_memory = device, not is_plain
+        if call.has_textures:
+            pack_handles(call, self.memory, use)
         if use != STORED and call.geometry.is_open:
             resolve_geometry(call)
         elif use != STORED and call.geometry.grid[0] and is_empty(&call.geometry):
@@ -160,6 +162,8 @@ cdef class Function:
                     arrays.append(fix_argument(call, index))
                 if argument.leaf.takes_array:
                     has_address |= any((call.data.data() + argument.offset)[:argument.leaf.size])
+            if call.has_textures:
+                arrays, has_address = arrays + [fix_handle(handle) for handle in call.handles], True
             return call.parameter_bytes()[0], arrays, has_address
         finally:
             return_call(call)

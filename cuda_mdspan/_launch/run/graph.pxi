@@ -25,6 +25,7 @@ cdef class GraphBase:
     cdef bint must_close
     cdef list launches  # None once closed
     cdef list slots
+    cdef set with_textures  # The launches that have taken one.
     cdef Replay replay  # None while recording
     cdef tuple ordered_arrays  # Their streams stand for those of all arrays. None if that must be worked out.
 
@@ -32,7 +33,7 @@ cdef class GraphBase:
         self.mutex = PyThread_allocate_lock()
         if self.mutex == NULL:
             raise MemoryError()
-        self.launches, self.slots = [], []
+        self.launches, self.slots, self.with_textures = [], [], set()
 
     def __del__(self):
         self.close()
@@ -94,6 +95,8 @@ cdef class GraphBase:
             call.name, call.values, call.reader.wants_streams = "Graph.launch", from_tuple(self.ordered_arrays), True
             bind(call, None)
             call.read(0, call.count)
+            if self.with_textures:
+                call.has_textures, call.handles = True, recorded_handles(self.with_textures)
             if self.launches:
                 self.replay.launch(call)
         finally:
@@ -115,7 +118,7 @@ cdef class GraphBase:
             (<Slot>slot).value = (<Slot>slot).arrays = (<Slot>slot).uses = None
         cdef Replay replay = self.replay
         launches = self.launches
-        self.launches = self.slots = self.replay = self.ordered_arrays = None
+        self.launches = self.slots = self.replay = self.ordered_arrays = self.with_textures = None
         return 0 if replay is None else replay.retire((values, launches))
 
     cdef object record(self, KernelBase kernel, object owner, const Geometry* geometry, tuple args):
@@ -138,6 +141,8 @@ cdef class GraphBase:
                 if type(value) is Slot:
                     (<Slot>value).uses[len(self.launches)] = launch
             self.launches.append(launch)
+            if launch.call.has_textures:
+                self.with_textures.add(launch)
             return results_of(launch.call)
         finally:
             self.unlock()
@@ -204,6 +209,8 @@ cdef class GraphBase:
             else:
                 launch.update(self.replay.device)
                 self.replay.changed(index)
+            if launch.call.has_textures:
+                self.with_textures.add(launch)
         return 0
 
 

@@ -2,7 +2,7 @@
 
 cdef struct Traits:
     Element element
-    uint8_t sort, rank, c_contiguous, f_contiguous, fits_int32, writable, has_shape
+    uint8_t sort, rank, c_contiguous, f_contiguous, fits_int32, writable, has_shape, has_channels
 
 
 cdef void array_traits(const Array* array, Traits* traits) noexcept:
@@ -41,6 +41,8 @@ cdef int find_traits(const Argument* argument, Traits* traits) except -1:
         return 0
     if argument.category == OUTPUT:
         return output_traits(<Output>value, <Array*>&argument.array, traits)
+    if argument.category == TEXTURE:
+        return texture_traits(<TextureBase>value, traits)
     scalar_element(value, argument.category, &traits.element)
     if traits.element.kind == KIND_OPAQUE:
         traits.sort = SORT_OTHER
@@ -61,7 +63,7 @@ cdef object describe_traits(const Argument* argument, bint with_shape):
         _traits.Sort(traits.sort), from_element(traits.element), traits.rank, bool(traits.c_contiguous),
         bool(traits.f_contiguous), bool(traits.fits_int32), bool(traits.writable),
         shape_tuple(&argument.array) if traits.has_shape or (with_shape and traits.sort == SORT_ARRAY)
-        else None)
+        else None, bool(traits.has_channels))
 
 
 @cython.final

@@ -217,6 +217,10 @@ cdef class KernelBase:
         args = with_keywords(self, args, keywords)
         cdef Call call = borrow_call()
         try:
-            return self.prepare(call, from_tuple(args)), call.parameter_bytes()
+            function = self.prepare(call, from_tuple(args))
+            if call.has_textures and (function.memory == HOST or gpu_available()):
+                call.device = NO_DEVICE if function.memory == HOST else likely_device(call)
+                pack_handles(call, function.memory, LAUNCHED)
+            return function, call.parameter_bytes()
         finally:
             return_call(call)

@@ -22,7 +22,7 @@ cdef class Launch:
 
     cdef int prepare(self) except -1:
         """While a graph records, a new value may still change a template's instantiation."""
-        self.call.geometry, self.call.parts = self.geometry, []
+        self.call.geometry, self.call.parts, self.call.has_textures = self.geometry, [], False
         self.function = self.kernel.prepare(self.call, from_tuple(self.values))
         return self.function.check_recordable(self.call)
 
@@ -30,6 +30,7 @@ cdef class Launch:
         cdef Call call = self.call
         if call.parts:
             call.parts = []
+        call.has_textures = False
         pack_call(call, self.function.plan)
         self.function.check_call(call, RECORDED)
         if self.geometry.is_open:

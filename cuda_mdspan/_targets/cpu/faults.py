@@ -22,6 +22,7 @@ class Failure(enum.IntEnum):
     NOT_IN_MASK = enum.auto()
     NO_MEMORY = enum.auto()
     SHARED_OVERRUN = enum.auto()
+    OTHER_TEXTURE = enum.auto()
 
 
 class Report(ctypes.Structure):
@@ -54,6 +55,7 @@ _WORDING = {
     Failure.STUCK_IN_WARP: "a warp operation with mask {0:#010x} waits for lanes that wait elsewhere",
     Failure.NOT_IN_MASK: "the mask {0:#010x} of a warp operation leaves out the calling lane",
     Failure.NO_MEMORY: "there is no memory for the thread's stack",
+    Failure.OTHER_TEXTURE: "a texture was read with another rank, type or number of channels than its own",
 }
 
 

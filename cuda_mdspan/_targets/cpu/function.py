@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from dataclasses import dataclass, fields
+from typing import NoReturn, Self
 
 from cuda_mdspan._launch.native import Function
 from cuda_mdspan._model import limits
@@ -20,6 +21,28 @@ _MAX_SHARED_ELSEWHERE = 99
 
 def max_shared_bytes(arch: str) -> int:
     return _MAX_SHARED.get(re.sub(r"\D", "", arch), _MAX_SHARED_ELSEWHERE) << 10
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """Those of `cuda.core.Kernel.attributes` that are the limits of a launch."""
+
+    max_threads_per_block: int
+    shared_size_bytes: int
+    max_dynamic_shared_size_bytes: int
+
+    def __getitem__(self, device: object) -> Self:
+        return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        known = ", ".join(field.name for field in fields(self))
+        raise _NoAttribute(
+            f"A kernel compiled for the CPU target has no {name}. Its attributes are: {known}."
+        )
+
+
+class _NoAttribute(Error, AttributeError):
+    pass
 
 
 class CpuFunction(Function):
@@ -44,6 +67,9 @@ class CpuFunction(Function):
         self.max_threads = needs.max_threads
         self._static_shared, self._max_shared = needs.static_shared_bytes, max_shared
         self._run, self._locate = run, locate
+
+    def attributes(self) -> Attributes:
+        return Attributes(self.max_threads, self._static_shared, self._max_shared - self._static_shared)
 
     def core_kernel(self) -> NoReturn:
         raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")

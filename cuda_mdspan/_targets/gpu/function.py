@@ -37,6 +37,9 @@ class CoreFunction(GpuFunction):
             ensure_context()
         return self._find(current_device() if device is None else device)
 
+    def attributes(self) -> Any:
+        return self.core_kernel().attributes
+
     def load(self, device: int) -> tuple[int, int, bool]:
         with on_device(device):
             kernel = self.core_kernel(device)

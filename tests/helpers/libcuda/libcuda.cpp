@@ -8,6 +8,7 @@
 #include "libraries.hpp"
 #include "memory.hpp"
 #include "streams.hpp"
+#include "textures.hpp"
 
 // cuda.bindings asks for every entry point. Each that is missing gets a function that says its name.
 static std::vector<std::string> missing_names;

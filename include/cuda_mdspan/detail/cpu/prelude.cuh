@@ -6,3 +6,4 @@
 #include <cuda_mdspan/detail/cpu/invoke.cuh>
 #include <cuda_mdspan/detail/cpu/math.cuh>
 #include <cuda_mdspan/detail/cpu/synchronize.cuh>
+#include <cuda_mdspan/detail/cpu/textures.cuh>

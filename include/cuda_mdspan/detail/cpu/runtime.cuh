@@ -22,6 +22,7 @@ enum class failure : unsigned {
   not_in_mask,
   no_memory,
   shared_overrun,
+  other_texture,
 };
 
 enum class warp_operation : unsigned {

@@ -1,0 +1,129 @@
+"""A texture on one device: a CUDA array, and the texture object that samples it."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from cuda import core
+from cuda.bindings import driver
+from cuda.core import texture
+from numpy.typing import NDArray
+
+from cuda_mdspan._launch.gpu.memory import synchronize, wait_for
+from cuda_mdspan._launch.gpu.staging import memory_pool
+from cuda_mdspan._launch.native import (
+    TextureHandle,
+    after_writing,
+    before_reading,
+    before_writing,
+    check_status,
+    on_device,
+    side_stream,
+)
+from cuda_mdspan._model.errors import LaunchError
+from cuda_mdspan._model.process import pass_on_interruption
+from cuda_mdspan._model.refusals import ArrayInfo
+from cuda_mdspan._model.textures import Format
+
+#: Queues, on an array's stream, a copy of its elements in C order to an address.
+Gather = Callable[[ArrayInfo, int], None]
+
+
+class GpuTexture(TextureHandle):
+    def __init__(self, form: Format, device: int) -> None:
+        self._size, self._alignment = form.size, form.lane.size * form.channels
+        storage = texture.OpaqueArrayOptions(form.extents, str(form.lane), form.channels)
+        sampling = texture.TextureObjectOptions(
+            address_mode=form.address,
+            filter_mode="linear" if form.filter == "linear" else "point",
+            normalized_coords=form.is_normalized,
+        )
+        with _in_primary_context(device, f"Making a texture of {form.size} bytes") as owner:
+            self._array = owner.create_opaque_array(storage)
+            resource = texture.ResourceDescriptor.from_opaque_array(self._array)
+            sampler = owner.create_texture_object(resource=resource, options=sampling)
+        super().__init__(int(sampler.handle), device)
+        weakref.finalize(self, _destroy, device, sampler, self._array).atexit = False
+
+    def write(self, contents: NDArray[np.uint8]) -> None:
+        with _in_primary_context(self.device, "Copying to a texture"):
+            if not before_writing(self, 0):
+                synchronize()
+            stream = side_stream(self.device)
+            self._array.copy_from(contents, stream=core.Stream.from_handle(stream))
+            wait_for(stream, "Copying to a texture")
+
+    def read(self) -> NDArray[np.uint8]:
+        contents = np.empty(self._size, np.uint8)
+        with _in_primary_context(self.device, "Copying from a texture"):
+            before_reading(self)
+            stream = side_stream(self.device)
+            self._array.copy_to(contents, stream=core.Stream.from_handle(stream))
+            wait_for(stream, "Copying from a texture")
+        return contents
+
+    def queue_write(self, array: ArrayInfo, gather: Gather) -> None:
+        """Copies an array of this device, which is current, on the array's stream."""
+        with contextlib.ExitStack() as stack:
+            address = array.address
+            if address % self._alignment or not _is_contiguous(array):
+                address = stack.enter_context(_scratch(self.device, self._size, array.stream))
+                gather(array, address)
+            if not (is_tracked := before_writing(self, array.stream)):
+                synchronize()
+            source = core.Buffer.from_handle(address, self._size)
+            self._array.copy_from(source, stream=core.Stream.from_handle(array.stream))
+            after_writing(self, array.stream)
+        if not is_tracked:
+            wait_for(array.stream, "Copying to a texture")
+
+
+def _is_contiguous(array: ArrayInfo) -> bool:
+    return all(
+        extent == 1 or stride == array.element.size * math.prod(array.shape[axis + 1 :])
+        for axis, (extent, stride) in enumerate(zip(array.shape, array.strides, strict=True))
+    )
+
+
+@contextlib.contextmanager
+def _in_primary_context(device: int, doing: str) -> Iterator[Any]:
+    """Gives cuda.core's device, which makes nothing before its `set_current`. That is then undone."""
+    with on_device(device):
+        _, context = driver.cuCtxGetCurrent()
+        try:
+            owner = core.Device(device)
+            owner.set_current()
+            yield owner
+        except LaunchError:
+            raise
+        except Exception as error:
+            pass_on_interruption(error)
+            raise LaunchError(f"{doing} on device {device} failed: {error}") from error
+        finally:
+            driver.cuCtxSetCurrent(context)
+
+
+@contextlib.contextmanager
+def _scratch(device: int, size: int, stream: int) -> Iterator[int]:
+    """Device memory for the work that is queued on `stream` inside the block."""
+    pool = memory_pool(device, check_status)
+    status, address = driver.cuMemAllocFromPoolAsync(size, pool, stream) if pool else driver.cuMemAlloc(size)
+    check_status(status, "Allocating device memory for a strided array")
+    try:
+        yield int(address)
+    finally:
+        if pool:
+            driver.cuMemFreeAsync(address, stream)
+        else:
+            driver.cuStreamSynchronize(stream)
+            driver.cuMemFree(address)
+
+
+def _destroy(device: int, sampler: Any, array: Any) -> None:
+    """A handle means another texture in another context. After a fault or a fork there is nothing to free."""
+    with contextlib.suppress(LaunchError), _in_primary_context(device, "Freeing a texture"):
+        sampler.close()
+        array.close()
