@@ -22,7 +22,7 @@ _HOST = -1
 
 
 class Texture(TextureBase):
-    """A copy of an array that kernels sample, through a ``cuda_mdspan::sampler`` or a ``cudaTextureObject_t``.
+    """A copy of an array that kernels read through a ``cuda_mdspan::sampler`` or a texture handle.
 
     It serves both targets and every device. A launch keeps it alive until the kernel is done.
 
@@ -184,7 +184,7 @@ def _find_ranks(shape: tuple[int, ...], rank: object, *, has_channels: bool) -> 
     fitting = [each for each in ranks if all(np.less_equal(shape[:each], MAX_EXTENTS[each]))]
     if not fitting:
         raise ArgumentError(
-            f"Texture(): the shape {shape} exceeds {MAX_EXTENTS[ranks[0]]}, a GPU's limit for rank {ranks[0]}."
+            f"Texture(): the shape {shape} exceeds {MAX_EXTENTS[ranks[0]]}, the limit for rank {ranks[0]}."
         )
     return fitting
 

@@ -17,7 +17,8 @@ __global__ void __launch_bounds__(128) reverse(int* x) {
   cg::thread_block block = cg::this_thread_block();
   held[block.thread_rank()] = x[cg::this_grid().thread_rank()];
   cg::sync(block);
-  x[block.group_index().x * block.size() + block.thread_rank()] = held[block.size() - 1 - block.thread_rank()];
+  x += block.group_index().x * block.size();
+  x[block.thread_rank()] = held[block.size() - 1 - block.thread_rank()];
 }
 
 __global__ void tiles(const int* x, int* out) {

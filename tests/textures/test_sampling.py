@@ -127,7 +127,7 @@ def test_each_format_gives_back_its_elements(made, xp, arguments, dtype, shape, 
         array = random.normal(size=shape).astype(dtype)
     else:
         array = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
-    texture = cm.Texture(xp.asarray(array), filter="nearest")
+    texture = cm.Texture(xp.asarray(array), filter="linear" if is_real else "nearest")
     assert (texture.shape, texture.dtype) == (shape, dtype)
     np.testing.assert_array_equal(
         elements(made, texture, arguments, channels, "f" if is_real else dtype), array

@@ -37,7 +37,8 @@ class GpuTexture(TextureHandle):
         self._size, self._alignment = form.size, form.lane.size * form.channels
         storage = texture.OpaqueArrayOptions(form.extents, str(form.lane), form.channels)
         sampling = texture.TextureObjectOptions(
-            address_mode=form.address,
+            # A border along an axis that the texture lacks must not be blended in.
+            address_mode=(form.address,) * form.rank + ("clamp",) * (3 - form.rank),
             filter_mode="linear" if form.filter == "linear" else "point",
             normalized_coords=form.is_normalized,
         )

@@ -101,7 +101,7 @@ extern "C" const char* stand_in_texture(CUdevice device, CUtexObject handle) {
                                                          {"depth", array->shape.Depth},
                                                          {"channels", array->shape.NumChannels},
                                                          {"format", array->shape.Format},
-                                                         {"address", sampling.addressMode[2]},
+                                                         {"address", sampling.addressMode[0]},
                                                          {"filter", sampling.filterMode},
                                                          {"flags", sampling.flags},
                                                          {"data", size_t(array->bytes.data())}})
