@@ -19,7 +19,7 @@ SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
 using cuda_mdspan::shaped, cuda_mdspan::view;
 template <class T> using matrix = shaped<T, 'm', 'n'>;
-#define BODY(x, y, z) { const int i = blockIdx.x, j = threadIdx.x; z(i, j) = a * x(i, j) + y(i, j); }
+#define BODY(X, Y, Z) { const int i = blockIdx.x, j = threadIdx.x; Z(i, j) = a * X(i, j) + Y(i, j); }
 
 struct Arrays { view<const float, 2> x, y; view<float, 2> z; };
 __global__ void plain(view<const float, 2> x, view<const float, 2> y, view<float, 2> z, float a) BODY(x, y, z)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import stand_in
 from cuda.bindings import driver
+from cuda.core import Device
 from support import module
 
 import cuda_mdspan as cm
@@ -75,9 +76,9 @@ def test_after_any_sticky_error_every_call_says_to_restart(error):
 @pytest.mark.own_process
 def test_after_a_real_fault_every_call_says_to_restart_and_a_new_process_works():
     store, attempts = calls()
-    with stand_in.on(0):
-        store[1, 1](None)
-        assert driver.cuCtxSynchronize()[0] == driver.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+    Device(0).set_current()
+    store[1, 1](None)
+    assert driver.cuCtxSynchronize()[0] == driver.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
     assert not without_advice(attempts, "faulted", "restart")
     assert in_a_child("spawn", store_once) == 1
 

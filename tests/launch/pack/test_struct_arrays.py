@@ -44,7 +44,7 @@ VARIABLE = (
     HEADER
     + """
 struct Table { view<const float, 1> values; int index; };
-__device__ Table table;
+__device__ Table table = {};
 __global__ void look_up(float* out) { *out = table.values(table.index); }
 """
 )
