@@ -470,3 +470,12 @@ def test_a_strings_later_compiles_stay_in_its_directory(tmp_path, monkeypatch, c
     made = cm.Module(f"{include}\ntemplate <int> __global__ void k(real) {{}}", target=compiler)
     monkeypatch.chdir(tmp_path / "short")
     assert str(made.get_kernel("k<1>").signature) == "float"
+
+
+@pytest.mark.gpu
+def test_code_for_another_architecture_says_so_and_the_advice_works(cupy):
+    arch = "sm_80" if cupy.cuda.Device().compute_capability.startswith("9") else "sm_90"
+    options = {"define_macro": "VALUE=7"}
+    with pytest.raises(cm.LaunchError, match=f"(?s)Code for {arch} .*Leave `arch` out"):
+        run(cm.Module(STORE, options | {"arch": arch}).get_kernel("k"), cupy)
+    assert run(cm.Module(STORE, options).get_kernel("k"), cupy) == 7
