@@ -23,6 +23,7 @@ NAMES = (
     "graphs",
     "pending_holds",
     "compile_time",
+    "module_growth",
     "import_time",
     "cpu_target",
 )
