@@ -5,7 +5,7 @@ That compile is made only when one of them is needed, and its code never runs.
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._model.errors import CompileError

@@ -179,9 +179,11 @@ def _rewrite(
         return dataclasses.replace(parameter, fields=fields, axes=merged.get(path, parameter.axes))
 
     for each in parameters:
-        is_integer = each.form is Form.VALUE and each.element.kind in (Kind.INT, Kind.UINT)
+        number = each.fields[0] if each.form is Form.OPTIONAL else each
+        is_integer = number.form is Form.VALUE and number.element.kind in (Kind.INT, Kind.UINT)
         if is_integer and each.name and each.name in names:
-            yield dataclasses.replace(each, extent_name=each.name)
+            extent = dataclasses.replace(number, extent_name=each.name)
+            yield extent if number is each else dataclasses.replace(each, fields=(extent, each.fields[1]))
         else:
             yield rewrite(each, f"{prefix}{each.name}")
 

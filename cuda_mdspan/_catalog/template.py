@@ -117,8 +117,11 @@ class Template:
 
     def _untyped(self, missing: list[int], pattern: Pattern, call: Sequence[Traits]) -> ArgumentError | None:
         """The error for an argument that would have settled one of `missing`, if it had a C++ type."""
-        for number, (parameter, traits) in enumerate(zip(pattern.parameters, call, strict=True), 1):
+        arguments = enumerate(zip(pattern.parameters, call, strict=True), 1)
+        for number, (parameter, traits) in sorted(arguments, key=lambda each: each[1][1].sort is Sort.OUTPUT):
             positions = holes_in(parameter) & set(missing)
+            if traits.element.kind is Kind.RECORD and positions:
+                return None  # Only its name says which struct it is.
             if traits.sort is Sort.OUTPUT and positions:
                 return ArgumentError(
                     f"{self._name}(): {self._label(min(positions))} cannot be inferred from argument {number}"
@@ -133,8 +136,9 @@ class Template:
                     "Pass a view of it as numbers, such as x.view('int64') for datetime64 or timedelta64."
                 )
             return ArgumentError(
-                f"{self._cannot_infer(missing)}\nArgument {number} is neither an array nor a number. "
-                "For a datetime64 or a timedelta64, pass x.view('int64')."
+                f"{self._cannot_infer(missing)}\nArgument {number} is missing, or is neither an array nor a "
+                "number. Nothing is inferred from a struct's fields. For a datetime64 or a timedelta64, "
+                "pass x.view('int64')."
             )
         return None
 

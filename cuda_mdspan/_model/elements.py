@@ -143,6 +143,8 @@ def to_dtype(element: Element) -> np.dtype[Any]:
         return np.dtype((to_dtype(element.lane), (element.lanes,)))
     if element.kind is Kind.BYTE:
         return np.dtype(np.int8 if element.size == 1 else np.uintp)
+    if element.kind in (Kind.RECORD, Kind.OPAQUE):
+        return np.dtype((np.void, element.size))
     try:
         return np.dtype(str(element))
     except TypeError:  # NumPy knows bfloat16 and the fp8 types only when ml_dtypes is installed.

@@ -15,6 +15,7 @@ from cuda_mdspan._model.signature import Form, Parameter
 
 _INTEGERS = (Kind.INT, Kind.UINT, Kind.BYTE, Kind.BOOL)
 _NUMPY_FLOATS = (Kind.FLOAT, Kind.COMPLEX)
+_BYTES = (Element(Kind.UINT, 1), Element(Kind.BYTE, 1))
 _MOST_REMEMBERED = 1024
 
 # By a struct's id, since its hash would cost more than a launch. The value keeps that id from being reused.
@@ -34,11 +35,25 @@ class _Run(NamedTuple):
 def check_record(struct: Parameter, dtype: np.dtype[Any]) -> None:
     """Raises a Refusal unless each of the struct's numbers meets one of its offset, size and kind."""
     if (id(struct), dtype) not in _passed:
-        _check_order(struct, dtype, "")
-        _check(_Run(struct, "", 0), dtype, 0)
+        if not (_is_bytes(dtype) or _holds_bytes(struct)):
+            _check_order(struct, dtype, "")
+            _check(_Run(struct, "", 0), dtype, 0)
         if len(_passed) >= _MOST_REMEMBERED:
             _passed.clear()
         _passed[id(struct), dtype] = struct
+
+
+def _is_bytes(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one array of bytes, which is raw bytes by another name."""
+    if dtype.names:
+        return len(dtype.names) == 1 and _is_bytes(dtype[0])
+    return dtype.subdtype is not None and dtype.base.kind in "uS" and dtype.base.itemsize == 1
+
+
+def _holds_bytes(struct: Parameter) -> bool:
+    if struct.form is Form.STRUCT:
+        return len(struct.fields) == 1 and _holds_bytes(struct.fields[0])
+    return struct.form is Form.ARRAY and struct.fields[0].element in _BYTES
 
 
 def _check(run: _Run, dtype: np.dtype[Any], origin: int) -> None:
@@ -94,7 +109,9 @@ def _suits(number: Element, dtype: np.dtype[Any]) -> bool:
     if dtype.kind in "biumMU" and dtype.type.__module__ == "numpy":
         # Integers also stand in for the floats that NumPy has no type for.
         return number.kind in _INTEGERS or (dtype.kind == "u" and number.kind not in _NUMPY_FLOATS)
-    return from_dtype(dtype) == number
+    # A hand-written half or bfloat16 keeps its bits in an unsigned short.
+    found = from_dtype(dtype)
+    return found == number or (number == Element(Kind.UINT, 2) and found.kind in (Kind.FLOAT, Kind.BFLOAT))
 
 
 def _repeated(dtype: np.dtype[Any]) -> np.dtype[Any] | None:

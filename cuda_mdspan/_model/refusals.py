@@ -139,6 +139,11 @@ _UNSUITED = {
     "rule extent": ("the shape {rule}", "has {1} in the place of {0}", "Pass another shape."),
     "no shape": ("the shape {rule}", "is a bare address, which has none", "Pass the array itself."),
     "fields": ("the layout of {element_type}", "{0}", "{mirror}"),
+    "record with rules": (
+        "arrays whose shapes can be checked",
+        "holds only their addresses",
+        "Pass a dict of its fields.",
+    ),
     "field names": ("{takes}", "{0}", "Give each field once, by its C++ name."),
     "not a value": ("{takes}", "is not one", "{as_value}"),
     "range": ("a value from {0} to {1}", "is outside that range", _TO_HOLD),

@@ -36,6 +36,7 @@ cdef struct Leaf:
     bint has_ellipsis, counts_elements
     int extent_symbol  # The extent that this number must equal, or -1.
     bint has_record
+    bint holds_arrays, holds_rules  # in any of its fields, or theirs
     # The plan keeps these alive. The last two have passed their checks, which need not be made again.
     PyObject* source
     PyObject* field_names
@@ -107,6 +108,7 @@ cdef class Plan:
 
     def __cinit__(self, signature):
         cdef Leaf* leaf
+        cdef const Leaf* field
         cdef list sources = list(signature)
         self.signature, self.count, self.field_names, self.known_classes = signature, len(signature), [], set()
         for index, source in enumerate(sources):
@@ -120,8 +122,14 @@ cdef class Plan:
                 self.widest = max(self.widest, leaf.element.size)
             self.has_named_numbers |= leaf.extent_symbol >= 0
             self.has_names |= leaf.rule_length >= 0 or leaf.extent_symbol >= 0
-            names = tuple([field.name and sys.intern(field.name) for field in source.fields])
+            names = tuple([each.name and sys.intern(each.name) for each in source.fields])
             self.field_names.append(names)
             leaf.first_field, leaf.field_count, leaf.field_names = len(sources), len(names), <PyObject*>names
             sources += source.fields
+        for index in reversed(range(len(sources))):
+            leaf = &self.leaves[index]
+            for at in range(leaf.first_field, leaf.first_field + leaf.field_count):
+                field = &self.leaves[at]
+                leaf.holds_arrays |= field.holds_arrays or field.takes_array
+                leaf.holds_rules |= field.holds_rules or field.rule_length >= 0 or field.extent_symbol >= 0
         self.has_fields, self.allocators = len(sources) > self.count, [None] * len(sources)

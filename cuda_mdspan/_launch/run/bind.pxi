@@ -34,8 +34,11 @@ cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object
     cdef Py_ssize_t index, wanted = leaf.count if leaf.form == FORM_ARRAY else leaf.field_count
     given = as_given(value) if call.is_recorded else value
     cdef Category category = classify(given).category
-    if category == LEFT_OUT or is_record(given, category, leaf):
+    if category == LEFT_OUT:
         return bind_leaf(call, leaf, offset, position, value)
+    if category in (NUMPY, NUMPY_SCALAR, CTYPES_SCALAR, OTHER) and is_record(call.plan, given, category, leaf):
+        bind_leaf(call, leaf, offset, position, value)
+        return refuse_last(call, Refusal("record with rules")) if leaf.holds_rules else 0
     # A tensor map is often declared as a struct of 128 bytes, which only the hardware reads.
     if category == OTHER and leaf.size == 128 and len(data := core_bytes(given) or b"") == leaf.size:
         call.parts.append(record := numpy.void(data))
@@ -48,15 +51,14 @@ cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object
         # A struct of one field is that field, unless it is given as a tuple of one.
         if parts is None and wanted == 1 and not (category == SEQUENCE and len(given) == 1):
             return bind_value(call, fields, offset + fields.offset, position, value)
-        if parts is None and (category == SEQUENCE or (category == NUMPY and given.ndim)):
+        if parts is None and (category == SEQUENCE or (category == NUMPY and given.ndim and not leaf.holds_arrays)):
             if not (leaf.element.lanes == len(given) and (len(given) != wanted or wanted > MOST_NAMED_ITEMS)):
                 parts = tuple(given)
                 if len(parts) != wanted:
                     raise Refusal("length", len(parts))
     except Refusal as refusal:
         bind_leaf(call, leaf, offset, position, value)
-        call.arguments[call.count - 1].outcome = NO_ARRAY
-        call.refuse(call.count - 1, refusal)
+        refuse_last(call, refusal)
     if parts is None:
         return bind_leaf(call, leaf, offset, position, value)
     call.parts.append(parts)  # Leaves borrow their values, and whoever holds a dict can change it.
@@ -69,14 +71,29 @@ cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object
     return 0
 
 
-cdef inline bint is_record(object value, Category category, const Leaf* leaf) except -1:
-    """Whether `value` is meant as the bytes of all of `leaf`, and not of what an optional holds."""
-    if category == NUMPY or category == NUMPY_SCALAR:
-        return value.dtype.type is numpy.void and (leaf.form != FORM_OPTIONAL or (
-            value.size == 1 and value.itemsize == leaf.size))
-    if category != OTHER or not isinstance(value, CTYPES_DATA):
-        return False
-    return leaf.form != FORM_OPTIONAL or ctypes.sizeof(value) == leaf.size
+cdef int refuse_last(Call call, object refusal) except -1:
+    call.arguments[call.count - 1].outcome = NO_ARRAY
+    return call.refuse(call.count - 1, refusal)
+
+
+cdef bint is_record(Plan plan, object value, Category category, const Leaf* leaf) except -1:
+    """Whether `value` is meant as the bytes of all of `leaf`, and not as the one thing that it holds."""
+    cdef Element own
+    cdef const Leaf* only = leaf
+    while only.form == FORM_OPTIONAL or (only.field_count == 1 and only.count <= 1):
+        only = &plan.leaves[only.first_field]
+    if category == OTHER:
+        if not isinstance(value, CTYPES_DATA) or (only.takes_array and isinstance(value, ctypes.Array)):
+            return False
+        return leaf.form != FORM_OPTIONAL or ctypes.sizeof(value) == leaf.size
+    if category != CTYPES_SCALAR and value.dtype.type is numpy.void:
+        if only.takes_array and value.ndim:
+            return value.size == 1 and value.itemsize == leaf.size != only.element.size
+        return leaf.form != FORM_OPTIONAL or (value.size == 1 and value.itemsize == leaf.size)
+    # An unsigned integer for a float of its size, or the reverse, is the usual way to spell bits. It is not converted.
+    scalar_element(value, category, &own)
+    return own.size == leaf.size == only.size and leaf.form == FORM_STRUCT and only.form == FORM_VALUE and (
+        (own.kind == KIND_UINT and is_real(only.element.kind)) or (is_real(own.kind) and is_integer(only.element.kind)))
 
 
 cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):

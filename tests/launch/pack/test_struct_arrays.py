@@ -35,6 +35,10 @@ __global__ void sum(cuda::std::array<view<const float, 1>, 2> terms,
     out(i) = terms[0](i) + terms[1](i) + (bias ? (*bias)(i) : 0);
   });
 }
+struct Pair { double a; long b; };
+struct Span { const float* x; int n; };
+__global__ void first(cuda::std::optional<const Pair*> p, double* out) { *out = p ? (*p)->a : -1; }
+__global__ void last(Span span, double* out) { *out = span.x[span.n - 1]; }
 template <class T> __global__ void shift(Column<T> column, view<const T, 1> by) {
   column.values(0) += column.step * by(0);
 }
@@ -217,3 +221,23 @@ def test_a_field_chooses_the_device_and_is_staged_ordered_and_kept():
         gc.collect()
         assert (launches(), alive() is not None) == ([], True)
     assert len(launches()) == 1
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_an_array_as_large_as_its_optional_is_still_the_array(get, length):
+    out = np.zeros(1)
+    get("first")[1, 1](np.array([(1.5, 7)] * length, "f8, i8"), out)
+    assert out[0] == 1.5
+
+
+def test_one_array_is_not_cut_into_the_arrays_of_a_struct(get):
+    with pytest.raises(cm.ArgumentError, match="a sequence of 2"):
+        get("sum").pack(np.zeros((2, 3), np.float32), None, np.zeros(3, np.float32))
+
+
+def test_a_record_is_refused_where_a_field_needs_a_shape(get):
+    x = np.ones(2, np.float32)
+    record = np.array((x.ctypes.data, 99), np.dtype("u8, i4", align=True))
+    get("last").pack(record, np.zeros(1))
+    with pytest.raises(cm.ArgumentError, match="holds only their addresses"):
+        get("last", shapes={"span.x": "n"}).pack(record, np.zeros(1))

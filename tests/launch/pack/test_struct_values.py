@@ -24,6 +24,7 @@ struct Metres { double v; };
 struct Handle { const float* p; };
 struct Complex { float re, im; };
 struct float16 { __half data_; };
+struct Bits16 { unsigned short bits; };
 struct Matrix { float m[4][4]; };
 union Either { int i; float f; };
 struct Bits { unsigned low : 4, high : 28; };
@@ -41,6 +42,7 @@ __global__ void metres(Metres v, double* out) { put(out, v.v); }
 __global__ void handle(Handle v, double* out) { put(out, *v.p); }
 __global__ void imaginary(Complex v, double* out) { put(out, v.re, v.im); }
 __global__ void narrow(float16 v, double* out) { put(out, __half2float(v.data_)); }
+__global__ void bits16(Bits16 v, double* out) { put(out, v.bits); }
 __global__ void matrix(Matrix v, double* out) { put(out, v.m[0][1], v.m[3][2]); }
 __global__ void either(Either v, double* out) { put(out, v.f); }
 __global__ void bits(Bits v, double* out) { put(out, +v.low, +v.high); }
@@ -105,6 +107,9 @@ RIGHT_BY_THEIR_BYTES = {
     "float": ("metres", 3.0, [3]),
     "NumPy float": ("metres", np.float64(3), [3]),
     "ctypes float": ("metres", DOUBLE(3), [3]),
+    "string buffer": ("range", ctypes.create_string_buffer(struct.pack("2i", 1, 2), 8), [1, 2]),
+    "field of bytes": ("range", np.array(([1, 0, 0, 0, 2, 0, 0, 0],), [("b", "u1", 8)]), [1, 2]),
+    "float16 for its bits": ("bits16", np.float16(1), [0x3C00]),
     "float16": ("narrow", np.float16(1.5), [1.5]),
     "complex": ("imaginary", np.complex64(1 + 2j), [1, 2]),
     "matrix record": ("matrix", SQUARE.ravel().view([("m", "f4", (4, 4))])[0], [1, 14]),
@@ -142,6 +147,7 @@ WRONG = {
     "names in another order": ("range", np.zeros((), [("high", "i4"), ("low", "i4")]), "argument 1 (v"),
     "too few bytes": ("mixed", np.void(bytes(16)), "argument 1 (v"),
     "one number for two": ("range", 3.0, "argument 1 (v"),
+    "bits or a number": ("narrow", np.uint16(0x3C00), "argument 1 (v"),
     "missing field": ("range", {"low": 1}, "high"),
     "unknown field": ("range", {"low": 1, "high": 2, "middle": 3}, "middle"),
     "short tuple": ("range", (1,), "argument 1 (v"),
@@ -236,3 +242,9 @@ def test_variables_are_checked_as_arguments_are_and_are_pickled(read, target):
     copy = pickle.loads(pickle.dumps(made))
     assert read("variables", 0, made) == read("variables", 0, copy) == [4, 3, 2, 1, 7, 8]
     assert read("range", {"low": 1, "high": 2}, copy) == [1, 2]
+
+
+def test_a_struct_of_mixed_types_is_read_back_as_its_bytes(target):
+    made = module(SOURCE, target)
+    made.set_global("setting", MIXED)
+    assert np.asarray(made.get_global("setting")).view(MIXED.dtype) == MIXED
