@@ -61,7 +61,7 @@ assert error < 5e-3, error
 print(f"The reconstruction from {len(degrees)} angles agrees with scikit-image's to {error:.1e}.")
 
 panels = {"Phantom": phantom, "Sinogram": sinogram, "Filtered back-projection": image}
-figure = Figure(figsize=(11, 3.8), layout="constrained")
+figure = Figure(figsize=(11, 4.2), layout="constrained")
 for axes, (title, picture) in zip(figure.subplots(1, 3), panels.items(), strict=True):
     axes.imshow(picture, cmap="gray", vmin=0)
     axes.set_title(title)

@@ -142,9 +142,16 @@ def test_textures_and_surfaces_live_until_their_kernels_are_done():
     kernel("fetch")[1, 1](0, out)
     assert not any(map(stand_in.texture, handles))
 
-    module(SOURCE).set_global("stored", core_objects()[0])
-    gc.collect()
-    assert stand_in.texture(module(SOURCE).get_global("stored").tobytes())
+    dropped = cm.Module(SOURCE)
+    dropped.set_global("stored", core_objects()[0])
+    handle = dropped.get_global("stored").tobytes()
+    with held(stream):
+        dropped.get_kernel("from_variable")[1, 1, stream](0)
+        del dropped
+        gc.collect()
+        assert stand_in.texture(handle)
+    kernel("fetch")[1, 1](0, out)
+    assert not stand_in.texture(handle)
 
     builder, texture = Device().create_stream().create_graph_builder().begin_building(), cm.Texture(IMAGE)
     kernel("fetch")[1, 1, builder](texture, out)

@@ -127,7 +127,7 @@ cdef int release_finished() except -1:
 
 
 cdef list arrays_to_keep(Call call, bint every):
-    """The textures, and the device arrays or only those that might be freed under the kernel. None if there are none."""
+    """The textures, and all device arrays or those that might be freed under the kernel. None if there are none."""
     cdef list arrays = None
     cdef Argument* argument
     cdef int index

@@ -6,7 +6,9 @@ cdef int pack_whole(const Leaf* leaf, object value, Category category, char* out
     if leaf.form == FORM_SAMPLER:
         raise Refusal("not a value")
     if category == SEQUENCE or (category == NUMPY and value.ndim and value.dtype.type is not numpy.void):
-        return pack_sizes(leaf, tuple(value), out) if leaf.form == FORM_EXTENTS else pack_lanes(leaf.element, value, out)
+        if leaf.form == FORM_EXTENTS:
+            return pack_sizes(leaf, tuple(value), out)
+        return pack_lanes(leaf.element, value, out)
     scalar_element(value, category, &own)
     if leaf.form == FORM_EXTENTS and is_integer(own.kind):  # It stands for the one extent that is stored.
         sizes = [leaf.axes[axis].static_extent for axis in range(leaf.rank)]

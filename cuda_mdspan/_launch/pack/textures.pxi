@@ -7,6 +7,8 @@ cdef struct Sampler:
     float scales[3]
     int32_t snaps
 
+cdef bint any_stored_texture = False
+
 
 cdef class TextureHandle:
     """A texture or a surface in one place, with all that keeps it valid. Each target has a subclass."""
@@ -179,6 +181,18 @@ cdef list recorded_handles(set launches):
 
 
 cdef Fixed fix_handle(TextureHandle handle):
+    """For a variable."""
+    global any_stored_texture
     cdef Fixed fixed = Fixed.__new__(Fixed)
-    fixed.owners, fixed.array.device = [handle], handle.device
+    fixed.source, fixed.array.device, any_stored_texture = handle, handle.device, True
     return fixed
+
+
+cdef int add_stored_handles(Call call, dict stored) except -1:
+    """A module may be dropped while its kernel is queued, so the launch keeps its variables' textures too."""
+    for held in list(stored.values()):
+        for fixed in held:
+            if isinstance((<Fixed>fixed).source, TextureHandle):
+                call.handles = (call.handles or []) + [(<Fixed>fixed).source]
+                call.has_textures = call.has_special_memory = True
+    return 0

@@ -97,6 +97,8 @@ cdef class Function:
         """The last step before the kernel is queued. `call` is None where only the variables are meant."""
         if self.stored:
             self.announce_stored(device)
+            if any_stored_texture and call is not None:
+                add_stored_handles(call, self.stored)
         if self.track_writes and call is not None:
             for index in range(call.count):
                 if may_write_tensor(&call.arguments[index]):
