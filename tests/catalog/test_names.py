@@ -3,6 +3,7 @@
 import logging
 import pickle
 
+import numpy as np
 import pytest
 from support import module
 
@@ -85,6 +86,20 @@ def test_a_kernel_that_has_no_debug_build_has_no_names_and_still_works():
 def test_a_templates_names_are_known_before_its_first_call(kernel, known):
     with pytest.raises(cm.ArgumentError, match=f"nothing is no parameter. The names are: {known}."):
         module(SOURCE).get_kernel(kernel, shapes={"nothing": "n"})
+
+
+def test_a_template_from_a_macro_or_a_header_takes_keywords(tmp_path):
+    x, y = np.array([5], np.int16), np.zeros(1, np.int16)
+    module(SOURCE, "cpu").get_kernel("copy")[1, 1](**{"to": y, "from": x})
+    assert y[0] == 5
+    # No trial instantiation compiles, so only the header's text can tell.
+    (tmp_path / "k.cuh").write_text(
+        "template <class T> __global__ void k(T* out, T value)"
+        "{ static_assert(sizeof(T) == 2); *out = value; }"
+    )
+    made = cm.Module('#include "k.cuh"', {"include_path": [tmp_path]}, target="cpu")
+    made.get_kernel("k")[1, 1](value=7, out=y)
+    assert (y[0], made.kernels) == (7, ["k"])
 
 
 @TARGETS

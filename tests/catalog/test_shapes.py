@@ -25,6 +25,7 @@ template <class T, int N> __global__ void mirror(shaped<const T, 'n', N> x, c_sh
   transform(y, [](T v) { return -v; }, x);
 }
 template <class T, size_t Rank> __global__ void scale(view<T, Rank> x, view<const T, 1> w) {}
+template <class In, class Out> __global__ void rows(In x, Out y) { y(0) = x(0, 0); }
 """
 )
 
@@ -111,6 +112,15 @@ def test_a_templates_rank_is_checked_once_it_is_known(get):
     assert axes(kernel.specialize(np.ones((2, 3)), w)) == [("m", "n"), ("n",)]
     with pytest.raises(cm.ArgumentError, match="x has rank 1"):
         kernel.specialize(w, w)
+
+
+def test_an_outputs_rank_is_inferred_from_its_rule_and_its_index_is_wide():
+    kernel = module(SOURCE, "cpu").get_kernel("rows", shapes={"x": "... n", "y": "..."})
+    x, output = np.full((1, 3), 4, np.int16), cm.output(dtype=np.float64)
+    assert kernel[1, 1](x, output).tolist() == [4.0]
+    assert kernel.specialize(x, output).signature[1].mapping.index_max == 2**63 - 1
+    with pytest.raises(cm.ArgumentError, match="Out cannot be inferred from argument 2, which is yet to be"):
+        kernel[1, 1](x, cm.output())
 
 
 def test_equal_shapes_give_one_kernel(get):

@@ -86,6 +86,9 @@ CUDA_MDSPAN_INLINE void check_apart(fault kind, const Out& out, const In& in) {
         strides[0][r] = stride_of(out, r) * out_size;
       }
     }
+#ifdef CUDA_MDSPAN_CPU
+    constexpr auto find_overlap = cpu::cuda_mdspan_find_overlap;
+#endif
     overlap_term terms[2 * rank];
     if (find_overlap(rank, extents, {address_of(out), out_size, strides[0]},
                      {address_of(in), in_size, strides[1]}, terms, i, j)) {

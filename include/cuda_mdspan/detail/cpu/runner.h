@@ -12,6 +12,10 @@
 #include <cuda_mdspan/detail/cpu/scheduler.h>
 #include <cuda_mdspan/detail/cpu/signals.h>
 
+#define __device__
+#define __noinline__
+#include <cuda_mdspan/detail/bounds/overlap.cuh>
+
 namespace cuda_mdspan::detail::cpu {
 
 // cuda_mdspan/_targets/cpu/faults.py reads this.
@@ -145,6 +149,12 @@ unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, uns
                                     unsigned argument) noexcept {
   return scheduler::running->meet(operation, mask, operation == warp_operation::active ? hash_calls() : value,
                                   argument);
+}
+
+bool cuda_mdspan_find_overlap(int rank, const long long* extents, const footprint& first,
+                              const footprint& second, overlap_term* terms, long long* i,
+                              long long* j) noexcept {
+  return find_overlap(rank, extents, first, second, terms, i, j);
 }
 
 call_log* cuda_mdspan_call_log() noexcept { return &current_report().log; }

@@ -3,6 +3,11 @@
 
 #include <cuda_mdspan/detail/bounds/faults.cuh>
 
+namespace cuda_mdspan::detail {
+struct footprint;
+struct overlap_term;
+} // namespace cuda_mdspan::detail
+
 namespace cuda_mdspan::detail::cpu {
 
 // cuda_mdspan/_targets/cpu/faults.py repeats these, and words them.
@@ -47,6 +52,10 @@ tally cuda_mdspan_barrier(int site, int line, int vote) noexcept;
 unsigned long long cuda_mdspan_warp(warp_operation operation, unsigned mask, unsigned long long value,
                                     unsigned argument) noexcept;
 call_log* cuda_mdspan_call_log() noexcept;
+// `find_overlap`, which would otherwise be compiled again for every module.
+bool cuda_mdspan_find_overlap(int rank, const long long* extents, const footprint& first,
+                              const footprint& second, overlap_term* terms, long long* i,
+                              long long* j) noexcept;
 // Ends the launch.
 [[noreturn]] void cuda_mdspan_fail(failure kind, unsigned rank = 0, const long long* found = nullptr,
                                    const long long* extents = nullptr) noexcept;
