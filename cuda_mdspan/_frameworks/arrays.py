@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,15 +53,14 @@ class NumPy:
     def fill(self, result: Any, value: Any) -> None:
         """`value` is a number that the elements can hold, or else an array."""
         if hasattr(value, "__dlpack__"):
-            if not isinstance(value, (np.ndarray, type(result))) or np.ma.isMaskedArray(value):
-                kinds = " or ".join({type_name(result), "numpy.ndarray"})
-                raise Refusal("fill", f"is a {type_name(value)}", f"Give a number or a {kinds}.")
-            if tuple(value.shape) != tuple(result.shape) or element_of(value.dtype) != element_of(
-                result.dtype
-            ):
-                found, wanted = (f"{each.dtype} of shape {tuple(each.shape)}" for each in (value, result))
-                raise Refusal("fill", f"is {found}, and the result is {wanted}", "Convert or broadcast it.")
+            self._check_kind(value, type(result))
+            check_fill(element_of(value.dtype), value.shape, element_of(result.dtype), result.shape)
         self._assign(result, value)
+
+    def _check_kind(self, fill: Any, own: type) -> None:
+        if not isinstance(fill, (np.ndarray, own)) or np.ma.isMaskedArray(fill):
+            kinds = " or ".join(sorted({f"{own.__module__}.{own.__name__}", "numpy.ndarray"}))
+            raise Refusal("fill", f"is a {type_name(fill)}", f"Give a number or a {kinds}.")
 
     def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
         if alignment > _NUMPY_ALIGNMENT:
@@ -127,6 +126,15 @@ def library_of(like: Any, is_on_host: bool) -> NumPy:
         f"a first array of NumPy, CuPy or torch, where this call's is a {type_name(like)}",
         "Pass an array in its place.",
     )
+
+
+def check_fill(found: Element, found_shape: Sequence[int], element: Element, shape: Sequence[int]) -> None:
+    """Refuses an array as the fill of a result that it does not match."""
+    if (found, tuple(found_shape)) != (element, tuple(shape)):
+        fault = (
+            f"is {found} of shape {tuple(found_shape)}, and the result is {element} of shape {tuple(shape)}"
+        )
+        raise Refusal("fill", fault, "Convert or broadcast it.")
 
 
 def element_of(dtype: Any) -> Element:

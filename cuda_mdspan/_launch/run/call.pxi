@@ -176,7 +176,7 @@ cdef class Call:
         error = _refusals.explain(
             self.describe(index),
             None if argument.leaf == NULL else <object>argument.leaf.source,
-            value,
+            (<Abstract>value).source if type(value) is Abstract else value,
             describe_array(&argument.array) if argument.outcome == READ else None,
             Refusal("foreign input") if isinstance(value, Input) else refusal)
         raise error from refusal.__cause__

@@ -6,8 +6,8 @@ cdef class Output:
     """Stands for a result that a launch allocates. `cuda_mdspan.output` makes one."""
 
     cdef object library_of
-    cdef tuple shape
-    cdef object dtype, element, fill
+    cdef readonly tuple shape
+    cdef readonly object dtype, element, fill
     # A graph has a copy of its own, which holds the result and what each replay copies into that first.
     cdef Fixed result, start
 
@@ -22,7 +22,7 @@ cdef class Output:
 cdef class Allocator:
     """How a leaf's results were last allocated, and what for."""
 
-    cdef object kind, dtype
+    cdef object library_of, kind, dtype
     cdef int device
     cdef object library, function
     cdef tuple args
@@ -35,10 +35,10 @@ cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const 
     cdef int device = NO_DEVICE if first == NULL else first.device
     cdef Allocator found = call.plan.allocators[leaf - call.plan.leaves.data()]
     if found is not None and found.kind is type(like) and found.device == device and found.dtype is output.dtype:
-        if first != NULL:
+        if first != NULL and found.library_of is output.library_of:
             return found
     found = Allocator.__new__(Allocator)
-    found.kind, found.device, found.dtype = type(like), device, output.dtype
+    found.library_of, found.kind, found.device, found.dtype = output.library_of, type(like), device, output.dtype
     found.library = output.library_of(like, first == NULL or first.memory == HOST)
     found.function, found.args, found.keywords, found.lanes = found.library.allocator(
         <object>leaf.source, output.dtype)
@@ -88,7 +88,7 @@ cdef int check_fill(const Leaf* leaf, Output output) except -1:
     cdef Element element = leaf.element if output.element is None else to_element(output.element)
     cdef char[16] unused
     fill = output.fill
-    if fill is None or hasattr(fill, "__dlpack__") or (type(fill) is int and fill == 0):
+    if fill is None or hasattr(fill, "__dlpack__") or type(fill) is Abstract or (type(fill) is int and fill == 0):
         return 0
     if element.lanes:
         element = Element(element.size // element.lanes, 0, element.lane_kind, KIND_OPAQUE)

@@ -1,0 +1,65 @@
+"""What both frameworks need to check a call while they trace it: described arguments, and described results."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cuda_mdspan._frameworks.arrays import Allocator, NumPy, check_fill, element_of
+from cuda_mdspan._launch.native import Abstract, Output
+from cuda_mdspan._model.elements import Element
+from cuda_mdspan._model.fields import field_names
+
+
+@dataclasses.dataclass
+class Result:
+    """The `source` of an `Abstract` that stands for an `output`. `dtype` is None unless the user gave one."""
+
+    dtype: Any
+    fill: Any = None
+
+
+def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """An argument with `convert` applied to every value inside it, the fills of its outputs included.
+
+    A launch binds the copy as it would the original, but an `output` in the copy gives an `Abstract`.
+    """
+    if isinstance(value, Output):
+        fill = None if value.fill is None else convert(value.fill)
+        return Output(_describing, value.shape, value.dtype, value.element, fill)
+    if isinstance(value, Mapping):
+        return {name: map_leaves(part, convert) for name, part in value.items()}
+    if isinstance(value, (tuple, list)):
+        parts = [map_leaves(part, convert) for part in value]
+        if hasattr(value, "_make"):
+            return value._make(parts)
+        return tuple(parts) if isinstance(value, tuple) else parts
+    if dataclasses.is_dataclass(value) and (names := field_names(value)) is not None:
+        return {name: map_leaves(getattr(value, name), convert) for name in names}
+    return convert(value)
+
+
+class _Described(NumPy):
+    """Results that have a shape, strides and a fill, and no memory."""
+
+    def fill(self, result: Abstract, value: Any) -> None:
+        if isinstance(value, Abstract):
+            check_fill(value.info.element, value.info.shape, result.info.element, result.info.shape)
+        elif hasattr(value, "__dlpack__"):
+            self._check_kind(value, np.ndarray)
+            check_fill(element_of(value.dtype), value.shape, result.info.element, result.info.shape)
+        result.source.fill = value
+
+    def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
+        return Allocator(lambda shape: Abstract(element, shape, source=Result(dtype)), (), None)
+
+    def _permute(self, array: Abstract, order: tuple[int, ...]) -> Abstract:
+        stored = array.info.shape
+        strides = [math.prod(stored[axis + 1 :]) for axis in order]
+        return Abstract(array.info.element, [stored[axis] for axis in order], strides, source=array.source)
+
+
+def _describing(like: Any, is_on_host: bool) -> NumPy:
+    return _Described()
