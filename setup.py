@@ -37,7 +37,7 @@ extension = Extension(
     language="c++",
     extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
     include_dirs=["cuda_mdspan/_launch"],
-    depends=["cuda_mdspan/_launch/gpu/callbacks.h"],
+    depends=sorted(map(str, Path("cuda_mdspan/_launch").glob("*/*.h"))),
     libraries=["dl", "pthread"],
 )
 directives = {

@@ -21,6 +21,7 @@ NAMES = (
     "indexing",
     "staging",
     "graphs",
+    "jax_jit",
     "pending_holds",
     "compile_time",
     "import_time",

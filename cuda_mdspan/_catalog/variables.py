@@ -30,6 +30,7 @@ class Variables:
         # Each image with the symbols of its variables by name. The last one is that which kernels write.
         self._images: list[tuple[Image, dict[str, str]]] = []
         self._runs_kernels = False
+        self._not_constant: dict[Image, dict[str, str]] = {}
         #: The bytes that each variable was set to.
         self.values: dict[str, bytes] = {}
         #: The arrays whose addresses variables hold.
@@ -60,6 +61,9 @@ class Variables:
             for name in values.keys() & symbols.keys():
                 image.write(symbols[name], values[name])
         self._images.append((image, symbols))
+        self._not_constant[image] = {
+            name: symbol for symbol in found if not found[symbol] and (name := variable_name(symbol))
+        }
         self._runs_kernels |= bool(kernels)
 
     def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
@@ -76,6 +80,13 @@ class Variables:
             ):
                 return name
         return None
+
+    def has_state(self, image: Image) -> bool:
+        """Whether an image's kernels may write any variable."""
+        symbols = self._not_constant[image]
+        named = [name for name, symbol in symbols.items() if not is_static_local(symbol)]
+        constants = {name for name, is_const in zip(named, self.are_const(named), strict=True) if is_const}
+        return any(map(image.may_write, symbols.keys() - constants))
 
     def are_const(self, names: Sequence[str]) -> list[bool]:
         self._ask(names)

@@ -1,1 +1,1 @@
-"""What belongs to one array library: allocating results. No library is imported here."""
+"""What belongs to one array library: results and traced calls. `import cuda_mdspan` loads no library."""

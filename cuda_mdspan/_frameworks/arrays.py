@@ -9,7 +9,7 @@ import numpy as np
 
 from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind, from_dtype, to_dtype
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import Refusal, brief, type_name
+from cuda_mdspan._model.refusals import Refusal, Traced, brief, type_name
 from cuda_mdspan._model.signature import Layout, Parameter
 
 _NUMPY_ALIGNMENT = 16
@@ -58,6 +58,7 @@ class NumPy:
         self._assign(result, value)
 
     def _check_kind(self, fill: Any, own: type) -> None:
+        _leave_to_jax(fill)
         if not isinstance(fill, (np.ndarray, own)) or np.ma.isMaskedArray(fill):
             kinds = " or ".join(sorted({f"{own.__module__}.{own.__name__}", "numpy.ndarray"}))
             raise Refusal("fill", f"is a {type_name(fill)}", f"Give a number or a {kinds}.")
@@ -119,13 +120,20 @@ def library_of(like: Any, is_on_host: bool) -> NumPy:
         return Torch(like.device)
     if cupy and isinstance(like, cupy.ndarray):
         return CuPy()
-    if is_on_host and not type_name(like).startswith("jax."):
+    _leave_to_jax(like)
+    if is_on_host:
         return NumPy()
     raise Refusal(
         "no result",
-        f"a first array of NumPy, CuPy or torch, where this call's is a {type_name(like)}",
+        f"a first array of NumPy, CuPy, torch or JAX, where this call's is a {type_name(like)}",
         "Pass an array in its place.",
     )
+
+
+def _leave_to_jax(array: Any) -> None:
+    """JAX's arrays cannot be written, so only an operation of JAX can make one."""
+    if (jax := sys.modules.get("jax")) and isinstance(array, jax.Array):
+        raise Traced("jax")
 
 
 def check_fill(found: Element, found_shape: Sequence[int], element: Element, shape: Sequence[int]) -> None:

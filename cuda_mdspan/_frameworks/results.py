@@ -19,7 +19,8 @@ def output(
     """Stand in the place of a writable array, which the launch then allocates and returns.
 
     The result belongs to the library and the device of the call's first array. With several, the launch
-    returns a tuple. In a `Graph` it is allocated once, at the recording.
+    returns a tuple. In a `Graph` it is allocated once, at the recording. With JAX arrays the launch
+    becomes an operation of JAX, which may update a `fill` in place.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""What both frameworks need to check a call while they trace it: described arguments, and described results."""
+"""What both frameworks need to check a call while they trace it: described arguments and results."""
 
 import dataclasses
 import math

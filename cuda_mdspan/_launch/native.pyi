@@ -1,9 +1,9 @@
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, NoReturn, Protocol, SupportsIndex, TypeAlias
 
 from cuda_mdspan._model.elements import Element
-from cuda_mdspan._model.refusals import ArrayInfo
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal
 from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._model.traits import Traits
 
@@ -24,6 +24,9 @@ class Function:
     track_writes: bool
     stored: dict[str, list[Fixed]] | None
     launched_on: int
+    # Each target's subclass has these: a hash of its code, and whether it may write its module's variables.
+    digest: Callable[[], bytes]
+    has_state: Callable[[], bool]
     def __init__(self, name: str, signature: Signature) -> None: ...
     @property
     def name(self) -> str: ...
@@ -106,6 +109,7 @@ class Abstract:
         strides: Sequence[int] | None = None,
         readonly: bool = False,
         source: object = None,
+        any_order: bool = False,
     ) -> None: ...
     @property
     def source(self) -> Any: ...
@@ -119,6 +123,22 @@ class Trace:
     @property
     def results(self) -> Any: ...
     def leaves(self) -> list[tuple[Any, Parameter, int, int]]: ...
+    def arrays(self) -> list[tuple[int, Any, Parameter]]: ...
+    def refuse(self, leaf: int, refusal: Refusal) -> NoReturn: ...
+
+class XlaLaunch:
+    def __init__(
+        self, trace: Trace, slots: list[tuple[int, int, int, tuple[int, ...]]], gpus: Sequence[int]
+    ) -> None: ...
+    @property
+    def function(self) -> Function: ...
+    @property
+    def content(self) -> bytes: ...
+    @property
+    def runner_launch(self) -> bytes | None: ...
+    def register(self, key: int) -> None: ...
+
+def xla_handler(is_on_gpu: bool) -> object: ...
 
 class _Launch(Protocol):
     def __call__(

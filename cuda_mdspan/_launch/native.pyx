@@ -9,7 +9,7 @@ from cpython.exc cimport PyErr_Clear
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check
 from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
 from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
     PyThread_get_thread_ident, PyThread_release_lock, PyThread_type_lock)
@@ -101,6 +101,8 @@ include "gpu/transfer.pxi"
 include "gpu/staging.pxi"
 include "gpu/function.pxi"
 include "gpu/replay.pxi"
+
+include "xla/launch.pxi"
 
 include "private/config.pxi"
 include "private/cupy.pxi"

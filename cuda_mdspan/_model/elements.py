@@ -145,5 +145,5 @@ def to_dtype(element: Element) -> np.dtype[Any]:
         return np.dtype(np.int8 if element.size == 1 else np.uintp)
     try:
         return np.dtype(str(element))
-    except TypeError:  # NumPy knows bfloat16 and the fp8 types only when ml_dtypes is installed.
+    except (TypeError, ValueError):  # NumPy knows bfloat16 and the fp8 types only from ml_dtypes.
         return np.dtype((np.void, element.size))

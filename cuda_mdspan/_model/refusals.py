@@ -90,6 +90,15 @@ _UNREADABLE = {
         "was filled on its library's stream, which is no part of this capture, so no replay would fill it",
         "Make the capturing stream the library's current one, or record the launch in a cuda_mdspan.Graph.",
     ),
+    "unseen write": (
+        "would be written in a call that JAX runs, which changes no array",
+        "Pass cuda_mdspan.output(fill=x) in its place, and use the array that the launch returns.",
+    ),
+    "not of jax": ("is in a call that JAX runs, which takes arrays of JAX and NumPy", "Convert it first."),
+    "on jax's cpu": (
+        "is on JAX's CPU device, and this kernel was compiled for the GPU",
+        "Move it with jax.device_put, or compile the module with target='cpu'.",
+    ),
     "foreign input": ("belongs to a Graph that this launch is not recorded in", "Pass its value instead."),
     "new shape": ("cannot replace {0}", "An array input keeps its shape; record another graph for this one."),
 }
@@ -170,6 +179,7 @@ def explain(
     needs, fault, fix = (
         text.format(*refusal.facts, **words.used_by(text)) for text in _UNSUITED[refusal.rule]
     )
+    fix = _in_jax(refusal.rule, parameter, value) or fix
     if parameter.form is Form.UNKNOWN:
         return ArgumentError(
             f"{subject} has {parameter.size} bytes and a type that is not known, so it needs {needs}, "
@@ -185,6 +195,22 @@ def overlapping_input(subject: str) -> str:
         f"{subject} overlaps itself, as a sliding window does, and layout_stride promises otherwise. "
         "Its elements are right, but is_unique() and is_exhaustive() may lie. Declare a cuda_mdspan::view."
     )
+
+
+def _in_jax(rule: str, parameter: Parameter, value: object) -> str | None:
+    """The way out, where that of other libraries' arrays is closed to JAX's."""
+    package, kind = type_name(value).partition(".")[::2]
+    if package == "jax" and rule == "read-only":
+        return (
+            "JAX's arrays never change: pass cm.output(), or cm.output(fill=x) to start from this one, and "
+            f"use the launch's result. If the kernel only reads it, declare const {parameter.element_type}."
+        )
+    if package == "jax" and rule == "not a value" and kind.endswith("Tracer"):
+        return (
+            "A traced number is known only on the device. Declare a rank-0 view, "
+            f"cuda_mdspan::view<const {parameter.element_type}, 0>, or make it a static argument of jit."
+        )
+    return None
 
 
 def _no_memory(value: Any) -> tuple[str, str] | None:

@@ -90,6 +90,14 @@ class TestTorchTraining(Example):
         return cm.gpu_available() and importlib.import_module("torch").cuda.is_available()
 
 
+class TestRmsnormJax(Example):
+    script, says = "rmsnorm_jax.py", "as with JAX's own operations"
+    needs, needs_on_gpu = ("jax",), ()
+
+    def uses_gpu(self):
+        return cm.gpu_available() and importlib.import_module("jax").default_backend() == "gpu"
+
+
 class TestPhotoFilter(Example):
     script, says = "photo_filter.py", "equals SciPy's"
     needs, picture = ("matplotlib", "scipy", "skimage"), "photo_filter.png"

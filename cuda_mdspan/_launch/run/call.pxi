@@ -173,6 +173,8 @@ cdef class Call:
     cdef int refuse(self, int index, object refusal) except -1:
         cdef const Argument* argument = &self.arguments[index]
         value = <object>argument.value
+        if self.allocates and classify(value).category == JAX and not value.is_deleted() and is_for_jax(self):
+            raise Traced("jax") from None
         error = _refusals.explain(
             self.describe(index),
             None if argument.leaf == NULL else <object>argument.leaf.source,

@@ -30,7 +30,7 @@ cdef inline int64_t block_threads(const Geometry* geometry) noexcept:
     return geometry.block[0] * geometry.block[1] * geometry.block[2]
 
 
-cdef inline bint is_empty(const Geometry* geometry) noexcept:
+cdef inline bint is_empty(const Geometry* geometry) noexcept nogil:
     return geometry.grid[0] == 0 or geometry.grid[1] == 0 or geometry.grid[2] == 0
 
 cdef enum Dims:

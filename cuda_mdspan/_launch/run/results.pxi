@@ -47,6 +47,12 @@ cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const 
     return found
 
 
+cdef bint is_for_jax(Call call) except -1:
+    """Whether JAX is to run a call. It can use arrays that a launch cannot: sharded, or in another order."""
+    cdef list found = [classify(<object>each.value).category for each in call.arguments.data()[:call.count]]
+    return JAX_TRACER in found or (OUTPUT in found and [each for each in found if each >= CUPY][0] == JAX)
+
+
 cdef tuple derive_shape(Call call, const Leaf* leaf):
     cdef const Extent* known
     cdef int64_t rule

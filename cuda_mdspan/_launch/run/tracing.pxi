@@ -5,13 +5,18 @@ cdef uintptr_t ABSTRACT_ADDRESS = <uintptr_t>1 << 40
 
 @cython.final
 cdef class Abstract:
-    """An array with no memory. Strides count elements, and None is C order. `source` is the caller's."""
+    """An array with no memory. Strides count elements, and None is C order. `source` is the caller's.
+
+    With `any_order`, the framework can lay it out as its parameter needs, and a `Trace` chooses the strides.
+    """
 
     cdef readonly object source
     cdef Array array
+    cdef bint any_order
 
-    def __init__(self, element, shape, strides=None, bint readonly=False, source=None):
+    def __init__(self, element, shape, strides=None, bint readonly=False, source=None, bint any_order=False):
         cdef int64_t steps[MAX_RANK]
+        self.any_order = any_order
         self.source, self.array.element, self.array.readonly = source, to_element(element), readonly
         self.array.address, self.array.memory, self.array.device = ABSTRACT_ADDRESS, DEVICE, NO_DEVICE
         self.array.producer = <PyObject*>self
@@ -23,6 +28,15 @@ cdef class Abstract:
     @property
     def info(self):
         return describe_array(&self.array)
+
+    cdef int reverse_order(self, const Leaf* leaf) except -1:
+        """From C order to Fortran's. The axes of a vector type stay last."""
+        cdef int64_t step = leaf.element.size if self.array.rank > leaf.rank else self.array.element.size
+        for axis in range(min(leaf.rank, self.array.rank)):
+            self.array.strides[axis] = step
+            step *= max(self.array.shape[axis], 1)
+        self.any_order = False
+        return 0
 
 
 @cython.final
@@ -37,10 +51,35 @@ cdef class Trace:
     def __init__(self, Launcher launcher not None, tuple args, dict keywords):
         self.call, self.values = Call.__new__(Call), with_keywords(launcher.kernel, args, keywords)
         self.call.geometry, self.call.allocates = launcher.geometry, True
-        self.function = launcher.kernel.prepare(self.call, from_tuple(self.values))
+        self.call.stream_object = launcher.stream
+        while self.function is None:
+            try:
+                self.function = launcher.kernel.prepare(self.call, from_tuple(self.values))
+            except ArgumentError:
+                if not self.reorder():
+                    raise
         if self.call.geometry.is_open:
             resolve_geometry(self.call)
         self.results = results_of(self.call)
+
+    cdef bint reorder(self) except -1:
+        """Whether any array could be given its leaf's order. Only a first try finds a template's leaves."""
+        cdef bint found = False
+        for argument in self.call.arguments.data()[:self.call.count]:
+            if argument.leaf != NULL and argument.leaf.layout == LAYOUT_LEFT:
+                if type(value := <object>argument.value) is Abstract and (<Abstract>value).any_order:
+                    (<Abstract>value).reverse_order(argument.leaf)
+                    found = True
+        return found
+
+    def refuse(self, int leaf, refusal):
+        """Raises the ArgumentError for a rule of the framework's own."""
+        self.call.refuse(range(self.call.count)[leaf], refusal)
+
+    def arrays(self):
+        """For each leaf that was given an array: its index among the leaves, the array, and its Parameter."""
+        return [(index, value, parameter) for index, (value, parameter, _, _) in enumerate(self.leaves())
+                if self.call.arguments[index].outcome == READ]
 
     def leaves(self):
         """For each leaf: its value, its Parameter, the position of its parameter, and its offset within that."""

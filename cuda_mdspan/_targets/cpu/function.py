@@ -10,6 +10,7 @@ from cuda_mdspan._model.errors import CompileError, Error, LaunchError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._targets.cpu import faults
 from cuda_mdspan._targets.cpu.objects import Resources
+from cuda_mdspan._targets.cpu.runner import Entry, Runner
 
 _MAX_STATIC_SHARED = 48 << 10
 _MAX_PARAMETER_BYTES = 32764
@@ -23,7 +24,7 @@ def max_shared_bytes(arch: str) -> int:
 
 
 class CpuFunction(Function):
-    """`run` takes the arguments' address and the shape. `locate` finds the user's line in a backtrace."""
+    """`locate` finds the user's line in a backtrace."""
 
     def __init__(
         self,
@@ -31,7 +32,8 @@ class CpuFunction(Function):
         signature: Signature,
         needs: Resources,
         max_shared: int,
-        run: Callable[[int, limits.Shape], faults.Report | None],
+        runner: Runner,
+        entry: Entry,
         locate: Callable[[Sequence[int]], str],
     ) -> None:
         super().__init__(name, signature)
@@ -43,7 +45,7 @@ class CpuFunction(Function):
                 raise CompileError(f"{name}() has {size} bytes of {what}, and a GPU's limit is {limit}.")
         self.max_threads = needs.max_threads
         self._static_shared, self._max_shared = needs.static_shared_bytes, max_shared
-        self._run, self._locate = run, locate
+        self._runner, self._entry, self._locate = runner, entry, locate
 
     def core_kernel(self) -> NoReturn:
         raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")
@@ -56,5 +58,12 @@ class CpuFunction(Function):
             raise limits.too_much_shared(self.name, shape.shared, self._static_shared, self._max_shared)
 
     def execute(self, shape: limits.Shape, arguments: int) -> None:
-        if report := self._run(arguments, shape):
-            raise faults.explain(self.name, report, self._locate(report.calls[: report.depth]))
+        if report := self._runner.run(self._entry, arguments, shape):
+            raise self.explain(bytes(report))
+
+    def native_launch(self, shape: limits.Shape) -> tuple[int, int, bytes, int]:
+        return self._runner.native_launch(self._entry, shape)
+
+    def explain(self, data: bytes) -> LaunchError:
+        report = faults.Report.from_buffer_copy(data)
+        return faults.explain(self.name, report, self._locate(report.calls[: report.depth]))

@@ -67,8 +67,7 @@ class Runner:
 
     def run(self, entry: Entry, arguments: int, shape: Shape) -> Report | None:
         """Runs a launch without the GIL, and returns the report of its failure, if any."""
-        launch = _Launch(arguments, *entry, shape.shared, shape.grid, shape.block, 0, _is_reversed())
-        report = Report()
+        launch, report = _launch_of(entry, arguments, shape), Report()
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
@@ -81,10 +80,21 @@ class Runner:
                 self._idle_workspaces.append(workspace)
         return report if report.kind else None
 
+    def native_launch(self, entry: Entry, shape: Shape) -> tuple[int, int, bytes, int]:
+        """`host_launch` in _launch/xla/host.h: what a thread needs to run a launch with no Python."""
+        run, new_workspace = (
+            ctypes.cast(function, ctypes.c_void_p).value or 0 for function in (self._run, self._new_workspace)
+        )
+        return run, new_workspace, bytes(_launch_of(entry, 0, shape)), ctypes.sizeof(Report)
+
 
 @functools.cache
 def runner_for(compiler: Compiler) -> Runner:
     return Runner(compiler)
+
+
+def _launch_of(entry: Entry, arguments: int, shape: Shape) -> _Launch:
+    return _Launch(arguments, *entry, shape.shared, shape.grid, shape.block, 0, _is_reversed())
 
 
 def _is_reversed() -> bool:

@@ -132,8 +132,8 @@ class CpuImage:
         needs = _read(self._code).describe(symbol)
         shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None
         entry = Entry(target.find_invoker(probe, number), library.address(symbol), shared)
-        run, locate = functools.partial(target.runner.run, entry), functools.partial(target.locate, library)
-        return CpuFunction(name, signature, needs, target.max_shared, run, locate)
+        locate = functools.partial(target.locate, library)
+        return CpuFunction(name, signature, needs, target.max_shared, target.runner, entry, locate)
 
     def may_write(self, name: str) -> bool:
         return True  # Constants are known by their sections.

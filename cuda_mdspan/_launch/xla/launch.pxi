@@ -1,0 +1,176 @@
+"""A traced call in the form in which XLA's handler runs it, on either target."""
+
+cdef extern from "xla/handler.h" namespace "xla_handler" nogil:
+    cppclass XlaSlot "xla_handler::slot":
+        int operand, result
+        size_t offset
+        uintptr_t alignment
+        vector[int64_t] shape
+
+    cppclass XlaWork "xla_handler::launch":
+        string name
+        bint is_for_gpu
+        vector[char] bytes
+        vector[size_t] parameters
+        vector[XlaSlot] slots
+        int64_t operands, results
+        void (*run)(void*, uintptr_t, void**, string*) noexcept nogil
+        void* owner
+
+    void add_xla_work "xla_handler::add"(int64_t, const XlaWork*) except +
+    void* xla_handler_address "xla_handler::address"(bint)
+
+cdef extern from "xla/host.h" namespace "xla_handler" nogil:
+    cppclass HostLaunch "xla_handler::host_launch":
+        uintptr_t run, new_workspace
+        vector[char] launch
+        size_t report_size
+
+    vector[char] run_on_host(const HostLaunch&, void**)
+
+cdef extern from * nogil:
+    uint64_t atomic_or "__sync_fetch_and_or"(uint64_t*, uint64_t)
+    bint Py_IsInitialized()
+
+# The launch on one GPU. `kernel` is 0 where it cannot run.
+cdef struct XlaTarget:
+    Handle kernel
+    Geometry geometry
+
+
+def xla_handler(bint is_on_gpu):
+    return PyCapsule_New(xla_handler_address(is_on_gpu), NULL, NULL)
+
+
+@cython.final
+cdef class XlaLaunch:
+    """`slots` has for each array: its leaf, its index among the operands and among the results, and XLA's shape.
+
+    `gpus` are the devices that JAX may run it on.
+    """
+
+    cdef readonly Function function
+    cdef readonly bytes content  # What tells it from the function's other launches, in any process.
+    cdef readonly bytes runner_launch  # On the CPU target. It has addresses of this process.
+    cdef XlaWork work
+    cdef HostLaunch host
+    cdef vector[XlaTarget] targets  # by device
+    cdef dict refusals  # by device
+    cdef uint64_t* launched_on
+
+    def __init__(self, Trace trace not None, list slots not None, gpus):
+        cdef Call call = trace.call
+        cdef XlaSlot slot
+        self.function, self.work.name, self.work.owner = trace.function, trace.function.name.encode(), <void*>self
+        self.work.bytes.assign(call.data.data(), call.data.data() + call.plan.size)
+        self.work.parameters = [call.plan.leaves[index].offset for index in range(call.plan.count)]
+        for index, slot.operand, slot.result, slot.shape in slots:
+            slot.offset = call.arguments[index].offset + call.arguments[index].leaf.handle.offset
+            slot.alignment = call.arguments[index].leaf.alignment
+            memset(self.work.bytes.data() + slot.offset, 0, sizeof(void*))
+            self.work.slots.push_back(slot)
+            self.work.operands += slot.operand >= 0
+            self.work.results += slot.result >= 0
+        self.content = self.work.bytes.data()[:call.plan.size] + repr((slots, spell_geometry(&call.geometry))).encode()
+        if call.geometry.grid[0] and is_empty(&call.geometry):
+            warn_of_flat_grid(call)
+        if isinstance(self.function, GpuFunction):
+            self.fit_gpus(<GpuFunction>self.function, call, gpus)
+        else:
+            self.fit_host(call)
+
+    cdef int fit_host(self, Call call) except -1:
+        refuse_stream(call)
+        self.function.fit(call, NO_DEVICE)
+        self.work.run = run_xla_on_host
+        if not is_empty(&call.geometry):
+            self.host.run, self.host.new_workspace, self.runner_launch, self.host.report_size = (
+                self.function.native_launch(describe_geometry(&call.geometry)))
+            self.host.launch.assign(<char*>self.runner_launch, <char*>self.runner_launch + len(self.runner_launch))
+        return 0
+
+    cdef int fit_gpus(self, GpuFunction function, Call call, gpus) except -1:
+        """A device that refuses the launch matters only if JAX chooses it, or if all do."""
+        cdef Geometry unfitted = call.geometry
+        cdef int device
+        if function.bounds is not None:
+            raise LaunchError(
+                f"{function.name}() has bounds checks on, so its launch waits for the kernel, which one in JAX cannot."
+                "\nCompile the module with check_bounds=False. The CPU target checks bounds in JAX too.")
+        if isinstance(call.stream_object, GraphBuilder):
+            raise ArgumentError(f"{function.name}(): JAX runs this call, so a GraphBuilder cannot record it.")
+        self.work.is_for_gpu, self.work.run, self.refusals = True, run_xla_on_gpu, {}
+        self.launched_on = &function.launched_on
+        self.targets.resize(require() if gpus else 0)
+        for device in gpus:
+            call.geometry = unfitted
+            try:
+                with on_device(device):
+                    function.fit(call, device)
+                    find_function(&function.loaded[device])  # Loading is no work for a stream that XLA captures.
+                    if function.stored:
+                        function.announce_stored(device)
+                self.targets[device].kernel = function.loaded[device].kernel
+                self.targets[device].geometry = call.geometry
+            except LaunchError as error:
+                self.refusals[device] = str(error)
+                if len(self.refusals) == len(gpus):
+                    raise
+        return 0
+
+    def register(self, int64_t key):
+        """From now on the handler runs this launch for `key`, and it lives as long as the process."""
+        Py_XINCREF(<PyObject*>self)
+        add_xla_work(key, &self.work)
+
+    cdef str explain_gpu(self, int device, int status):
+        try:
+            check(status, f"{self.function.name}(): the launch")
+        except LaunchError as error:
+            return str(error)
+        return self.refusals.get(device, f"{self.function.name}() was not traced for device {device}.")
+
+
+cdef tuple spell_geometry(const Geometry* geometry):
+    """All of a resolved geometry that is the same in any process."""
+    return (tuple(describe_geometry(geometry)), geometry.sizing, geometry.default_block, geometry.count_rank,
+            [geometry.count[axis] for axis in range(3)], geometry.programmatic, geometry.policy)
+
+
+cdef void run_xla_on_gpu(void* owner, Stream stream, void** arguments, string* error) noexcept nogil:
+    cdef vector[XlaTarget]* targets = &(<XlaLaunch>owner).targets
+    cdef Handle context = 0, green = 0
+    cdef int device = 0, status = CUDA_SUCCESS
+    if targets.size() > 1:
+        status = cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxGetDevice(&device, context)
+    cdef XlaTarget* target = targets.data() + device if <size_t>device < targets.size() else <XlaTarget*>NULL
+    if status == CUDA_SUCCESS and target != NULL and target.kernel:
+        if is_empty(&target.geometry):
+            return
+        atomic_or((<XlaLaunch>owner).launched_on, <uint64_t>1 << (device & 63))
+        status = launch_kernel(target.kernel, &target.geometry, stream, arguments)
+        if status == CUDA_SUCCESS:
+            return
+    error.assign(<const char*>"The kernel could not be launched.")
+    if Py_IsInitialized():
+        word_gpu_failure(owner, device, status, error)
+
+
+cdef void run_xla_on_host(void* owner, Stream stream, void** arguments, string* error) noexcept nogil:
+    cdef vector[char] report
+    if (<XlaLaunch>owner).host.run:
+        report = run_on_host((<XlaLaunch>owner).host, arguments)
+    if not report.empty():
+        error.assign(<const char*>"The kernel failed.")
+        if Py_IsInitialized():
+            word_host_failure(owner, &report, error)
+
+
+# A failure is worded as that of any other launch. Only these two take the GIL.
+cdef void word_gpu_failure(void* owner, int device, int status, string* error) noexcept with gil:
+    error[0] = (<XlaLaunch>owner).explain_gpu(device, status).encode(errors="replace")
+
+
+cdef void word_host_failure(void* owner, vector[char]* report, string* error) noexcept with gil:
+    failure = (<XlaLaunch>owner).function.explain(report.data()[:report.size()])
+    error[0] = f"{type(failure).__name__}: {failure}".encode(errors="replace")
