@@ -24,6 +24,7 @@ NAMES = (
     "jax_jit",
     "pending_holds",
     "compile_time",
+    "module_growth",
     "import_time",
     "cpu_target",
 )

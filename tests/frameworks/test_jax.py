@@ -255,10 +255,10 @@ def test_each_module_has_its_variables_and_no_write_to_them_is_dropped(target):
         return [first for first, *_ in results]
 
     for steps in [(1, 2), (10, 20)]:
-        for module, step in zip(modules, steps, strict=True):
-            module.set_global("step", step)
+        for each, step in zip(modules, steps, strict=True):
+            each.set_global("step", step)
         same(run(X[0, :1]), [X[0, :1] + step for step in steps])
-    assert [module.get_global("total") for module in modules] == [33, 66]
+    assert [each.get_global("total") for each in modules] == [33, 66]
 
 
 @pytest.mark.parametrize(
