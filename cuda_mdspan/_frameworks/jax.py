@@ -20,8 +20,8 @@ from cuda_mdspan._launch.native import (
     xla_handler,
 )
 from cuda_mdspan._model.elements import Element, Kind, from_dtype, to_dtype
-from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import Refusal
+from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.refusals import Refusal, traced_number
 from cuda_mdspan._model.signature import Form, Parameter
 
 _TARGET = "cuda_mdspan"
@@ -46,7 +46,7 @@ class _Buffer(NamedTuple):
 
 
 def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> Any:
-    trace = Trace(launcher, map_leaves(args, _describe), {})
+    trace = _trace(kernel, launcher, args)
     buffers = [_to_buffer(trace, *each) for each in trace.arrays()]
     operands = [each for each in buffers if each.operand is not None]
     results = [each for each in buffers if each.is_result]
@@ -75,11 +75,26 @@ def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> 
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
+def _trace(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> Trace:
+    try:
+        return Trace(launcher, map_leaves(args, _describe), {})
+    except (ArgumentError, CompileError) as error:
+        # A template takes a traced number for an array, and fails before any parameter can refuse it.
+        has_number = any(isinstance(each, jax.core.Tracer) and not each.shape for each in args)
+        if kernel._function is None and has_number and "rank-0 view" not in str(error):
+            error.args = (f"{error}\n{traced_number('T')}",)
+        raise
+
+
 def _describe(value: Any) -> Any:
     if isinstance(value, jax.Array):
         is_plain = isinstance(value.dtype, np.dtype)  # A random key's is not.
         element = from_dtype(value.dtype) if is_plain else Element(Kind.OPAQUE, value.dtype.itemsize)
         return Abstract(element, value.shape, readonly=True, source=value, any_order=True)
+    if isinstance(value, jax.core.Tracer):
+        raise ArgumentError(
+            f"A kernel takes JAX's arrays, and not {jax.typeof(value)}. Of a Ref, pass ref[...]."
+        )
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.forc else value
 
 

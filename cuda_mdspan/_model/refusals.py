@@ -211,11 +211,15 @@ def _in_jax(rule: str, parameter: Parameter, value: object) -> str | None:
             f"use the launch's result. If the kernel only reads it, declare const {parameter.element_type}."
         )
     if package == "jax" and rule == "not a value" and kind.endswith("Tracer"):
-        return (
-            "A traced number is known only on the device. Declare a rank-0 view, "
-            f"cuda_mdspan::view<const {parameter.element_type}, 0>, or make it a static argument of jit."
-        )
+        return traced_number(parameter.element_type)
     return None
+
+
+def traced_number(element_type: str) -> str:
+    return (
+        "A traced number is known only on the device. Declare a rank-0 view, "
+        f"cuda_mdspan::view<const {element_type}, 0>, or make it a static argument of jit."
+    )
 
 
 def _no_memory(value: Any) -> tuple[str, str] | None:

@@ -291,6 +291,15 @@ def test_a_traced_number_is_refused_with_the_way_out(scale):
             jax.jit(run)(2.0)
 
 
+def test_so_is_one_for_a_template(kernels):
+    with pytest.raises(cm.ArgumentError, match="rank-0 view"):
+        jax.jit(lambda x, a: kernels("set_first")[1, 1](x, a, cm.output()))(X[0], 2.0)
+
+
+def test_a_template_is_specialized_for_jax_arrays(kernels):
+    assert kernels("copy").specialize(jnp.asarray(X, "int8"), cm.output()).name == "copy<signed char>"
+
+
 def test_a_traced_call_with_no_result_is_refused(kernels):
     with pytest.raises(cm.ArgumentError, match=r"(?s)no result.*output\(\)"):
         jax.jit(lambda x: kernels("only_reads")[1, 1](x))(X)

@@ -20,6 +20,7 @@ __global__ void scale(shaped<const float, 'm', 'n'> x, float a, shaped<float, 'm
 template <class T> __global__ void copy(shaped<const T, 'm', 'n'> x, shaped<T, 'm', 'n'> y) {
   for_each_index(x.extents(), [&](auto i, auto j) { y(i, j) = x(i, j); });
 }
+template <class T> __global__ void set_first(shaped<const T, 'n'>, T a, shaped<T, 'n'> y) { y(0) = a; }
 __global__ void scale_by(input x, view<const float, 0> a, result y) { y(threadIdx.x) = a() * x(threadIdx.x); }
 struct Job { input x; float a; result y; };
 __global__ void in_struct(int, Job job) { job.y(threadIdx.x) = job.a * job.x(threadIdx.x); }

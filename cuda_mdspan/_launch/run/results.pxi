@@ -32,6 +32,8 @@ cdef class Allocator:
 
 cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const Array* first):
     like = output.fill if first == NULL else <object>first.producer
+    if not call.allocates and classify(like).category == JAX:  # To check a result needs no operation of JAX.
+        like, first = None, <const Array*>NULL
     cdef int device = NO_DEVICE if first == NULL else first.device
     cdef Allocator found = call.plan.allocators[leaf - call.plan.leaves.data()]
     if found is not None and found.kind is type(like) and found.device == device and found.dtype is output.dtype:
