@@ -4,13 +4,21 @@ import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
-from cuda_mdspan._frameworks.arrays import element_of, library_of
-from cuda_mdspan._launch.native import Output
+import numpy as np
+
+from cuda_mdspan._frameworks.arrays import NumPy, element_of, library_of
+from cuda_mdspan._frameworks.tracing import describing
+from cuda_mdspan._launch.native import Abstract, Output
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import brief
 from cuda_mdspan._model.signature import MAX_RANK
 
-_PLAIN = Output(library_of, None, None, None, None)
+
+def _library_of(like: Any, is_on_host: bool) -> NumPy:
+    return (describing if like is Abstract else library_of)(like, is_on_host)
+
+
+_PLAIN = Output(_library_of, None, None, None, None)
 
 
 def output(
@@ -34,11 +42,13 @@ def output(
     """
     if shape is None and dtype is None and fill is None:
         return _PLAIN
+    if isinstance(fill, np.ndarray) and not fill.ndim:
+        fill = fill[()]
     if getattr(fill, "shape", ()) or hasattr(fill, "__dlpack__"):
         shape = fill.shape if shape is None else shape
         dtype = fill.dtype if dtype is None else dtype
     element = None if dtype is None else element_of(dtype)
-    return Output(library_of, None if shape is None else _read_shape(shape), dtype, element, fill)
+    return Output(_library_of, None if shape is None else _read_shape(shape), dtype, element, fill)
 
 
 def _read_shape(shape: Any) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
     """
     if isinstance(value, Output):
         fill = None if value.fill is None else convert(value.fill)
-        return Output(_describing, value.shape, value.dtype, value.element, fill)
+        return Output(describing, value.shape, value.dtype, value.element, fill)
     if isinstance(value, Mapping):
         return {name: map_leaves(part, convert) for name, part in value.items()}
     if isinstance(value, (tuple, list)):
@@ -61,5 +61,5 @@ class _Described(NumPy):
         return Abstract(array.info.element, [stored[axis] for axis in order], strides, source=array.source)
 
 
-def _describing(like: Any, is_on_host: bool) -> NumPy:
+def describing(like: Any, is_on_host: bool) -> NumPy:
     return _Described()

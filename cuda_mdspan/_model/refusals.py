@@ -96,7 +96,10 @@ _UNREADABLE = {
     ),
     "not storable": ("is a host array, and device code cannot keep its address", "Pass a device array."),
     "no result": ("needs {0}", "{1}"),
-    "not a result": ("stands only for an array that a launch may write", "Pass a value."),
+    "not a result": (
+        "stands only for an array that a launch may write",
+        "Pass a value. A template makes its elements const if a read-only argument shares their type.",
+    ),
     "fill": ("has a fill that {0}", "{1}"),
     "fill outside capture": (
         "was filled on its library's stream, which is no part of this capture, so no replay would fill it",
@@ -163,7 +166,7 @@ _UNSUITED = {
     "mismatch": ("{0} = {1}, as in {2}", "has {0} = {3}", "Within a call, a name has one value."),
     "rule rank": ("the shape {rule}", "has rank {1}", "Reshape it."),
     "rule extent": ("the shape {rule}", "has {1} in the place of {0}", "Pass another shape."),
-    "no shape": ("the shape {rule}", "is a bare address, which has none", "Pass the array itself."),
+    "no shape": ("the shape {rule}", "is only an address, with no shape", "Pass the array itself."),
     "fields": ("the layout of {element_type}", "{0}", "{mirror}"),
     "record with rules": (
         "arrays whose shapes can be checked",

@@ -31,10 +31,10 @@ cdef struct Leaf:
     int64_t index_max
     Field handle
     Field origin
+    Axis axes[MAX_RANK]
+    # What every launch reads ends here, and so lies in few cache lines.
     int first_field, field_count  # among the plan's leaves
     Py_ssize_t count  # of an array's items
-    int rule_length  # -1 if its shape has no rule
-    bint has_ellipsis, counts_elements
     int extent_symbol  # The extent that this number must equal, or -1.
     bint has_record
     bint holds_arrays, holds_rules  # in any of its fields, or theirs
@@ -43,7 +43,8 @@ cdef struct Leaf:
     PyObject* field_names
     PyObject* known_record
     PyObject* known_class
-    Axis axes[MAX_RANK]
+    int rule_length  # -1 if its shape has no rule
+    bint has_ellipsis, counts_elements
     int64_t rule[MAX_RANK + 1]
 
 

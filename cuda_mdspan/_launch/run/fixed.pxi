@@ -52,8 +52,8 @@ cdef object fix(object source, str subject, GraphBase graph, list found):
             found.append(Output(output.library_of, output.shape, output.dtype, output.element, output.fill))
         elif category != OUTPUT and graph is not None and (<Input>source).graph is graph:
             found.append((<Input>source).slot)
-        elif category == OUTPUT:
-            raise ArgumentError(f"{subject}: a result cannot be an input. Pass output() to the launch.")
+        elif graph is None:
+            raise ArgumentError(f"{subject}: an input cannot hold a result or another input. Pass those to the launch.")
         else:
             return source
         return found[len(found) - 1]

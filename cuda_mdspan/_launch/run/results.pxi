@@ -32,8 +32,8 @@ cdef class Allocator:
 
 cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const Array* first):
     like = output.fill if first == NULL else <object>first.producer
-    if not call.allocates and classify(like).category == JAX:  # To check a result needs no operation of JAX.
-        like, first = None, <const Array*>NULL
+    if not call.allocates:  # The result is only described, and then checked like any array.
+        like, first = Abstract, <const Array*>NULL
     cdef int device = NO_DEVICE if first == NULL else first.device
     cdef Allocator found = call.plan.allocators[leaf - call.plan.leaves.data()]
     if found is not None and found.kind is type(like) and found.device == device and found.dtype is output.dtype:
@@ -109,6 +109,18 @@ cdef int check_fill(const Leaf* leaf, Output output) except -1:
                       "Give a number that it holds, or an array.") from None
 
 
+cdef bint ends_with_lanes(const Leaf* leaf, Output output, int64_t lanes) except -1:
+    """Whether a given shape is the array's own, with a vector type's axis. Where in doubt it counts vectors."""
+    cdef int rank = len(output.shape)
+    if not rank or output.shape[rank - 1] != lanes:
+        return False
+    if leaf.form == FORM_MDSPAN:
+        return rank > leaf.rank
+    if leaf.rule_length >= 0 and not leaf.has_ellipsis:
+        return rank > leaf.rule_length
+    return hasattr(output.fill, "__dlpack__") or type(output.fill) is Abstract
+
+
 cdef int add_result(Call call, int index, const Array* first) except -1:
     cdef Argument* argument = &call.arguments[index]
     cdef const Leaf* leaf = argument.leaf
@@ -117,13 +129,10 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
         raise Refusal("not a result")
     cdef Allocator allocator = find_allocator(call, leaf, output, first)
     cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf)
-    # A shape that is given may be the array's own, which ends with a vector type's axis.
-    if output.shape is not None and allocator.lanes and len(shape) > (leaf.rank if leaf.form == FORM_MDSPAN else 1):
-        shape = shape[:len(shape) - 1] if shape[len(shape) - 1] == allocator.lanes else shape
+    if output.shape is not None and allocator.lanes and ends_with_lanes(leaf, output, allocator.lanes):
+        shape = shape[:len(shape) - 1]
     check_fill(leaf, output)
-    if not call.allocates:
-        return 0
-    result = allocate(allocator, shape, output.fill)
+    result = allocate(allocator, shape, output.fill if call.allocates else None)
     call.parts.append(result)
     argument.value, argument.origin = <PyObject*>result, RESULT if output.fill is None else FILLED_RESULT
     call.read(index, index + 1)

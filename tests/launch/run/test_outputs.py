@@ -6,10 +6,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cuda.core import LaunchConfig
+from cuda.core import Buffer, LaunchConfig
 from gate import held
 from shaped_kernels import COUNTED, WEIGHED, kernel
-from support import to_numpy
+from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
 
@@ -193,6 +193,54 @@ def test_a_graph_allocates_once_and_fills_at_every_replay(get, xp):
         x.set(xp.arange(3, dtype=np.float32))
         graph.launch()
     assert doubled.tolist() == [20, 22, 24]
+
+
+VECTORS = (
+    HEADER
+    + """
+__global__ void vectors(float4* out) {}
+__global__ void pair(shaped<float, 'n'> a, shaped<float, 'n'> b) {}
+__global__ void pointers(const float* x, float* y) {}
+__global__ void sized(cuda::std::dextents<int, 2> sizes, int* out) { *out = sizes.extent(0); }
+"""
+)
+
+
+@pytest.mark.parametrize("shapes", [None, {"out": "h w"}])
+@pytest.mark.parametrize("width", [4, 5])
+def test_a_shape_for_a_pointer_counts_vectors_whatever_its_last_extent(target, shapes, width):
+    vectors = module(VECTORS, target).get_kernel("vectors", shapes=shapes)
+    assert vectors[1, 1](cm.output((8, width))).shape == (8, width, 4)
+
+
+def test_pack_checks_a_result_as_a_launch_does(target):
+    pair = module(VECTORS, target).get_kernel("pair")
+    assert len(pair.pack(cm.output(3), cm.output())) == 2
+    for wrong in (cm.output(3), cm.output(dtype=np.float64)):
+        with pytest.raises(cm.ArgumentError, match=r"argument 2 \(b\)"):
+            pair.pack(np.zeros(5, np.float32), wrong)
+
+
+def test_a_fill_of_rank_zero_is_a_number(target):
+    pair = module(VECTORS, target).get_kernel("pair")[1, 1]
+    assert pair(np.zeros(2, np.float32), cm.output(fill=np.array(2.0))).tolist() == [2, 2]
+
+
+def test_a_buffer_has_a_count_and_no_shape(target):
+    get, y = module(VECTORS, target).get_kernel, np.zeros(4, np.float32)
+    buffer = Buffer.from_handle(y.ctypes.data, 16, owner=y)
+    get("pointers", shapes={"x": "n", "y": "n"}).pack(buffer, y)
+    with pytest.raises(cm.ArgumentError, match="no shape"):
+        get("pointers", shapes={"x": "...", "y": "..."}).pack(buffer, np.zeros(16, np.float32))
+
+
+def test_extents_in_a_graph_take_inputs_and_numpy_integers(target, xp):
+    with cm.Graph() as graph:
+        rows, out = graph.input(2), xp.zeros(1, np.int32)
+        module(VECTORS, target).get_kernel("sized")[1, 1, graph]((rows, np.int32(3)), out)
+        rows.set(7)
+        graph.launch()
+    assert out.tolist() == [7]
 
 
 @pytest.mark.own_process
