@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cuda_mdspan._catalog import core_kernels
+from cuda_mdspan._frameworks.torch import entries, keys
 from cuda_mdspan._launch.native import (
     Function,
     Instances,
@@ -16,7 +17,7 @@ from cuda_mdspan._launch.native import (
 from cuda_mdspan._model.errors import ArgumentError, Error
 from cuda_mdspan._model.signature import Signature
 
-launch = make_launch(core_kernels)
+launch = entries.wrap_launch(make_launch(core_kernels))
 
 
 class _Help:
@@ -44,6 +45,7 @@ class Kernel(KernelBase):
     ) -> None:
         super().__init__(name, code)
         self._fetch = fetch  # The module's get_kernel, if there is a module.
+        keys.add(self)
 
     @classmethod
     def from_core(cls, kernel: Any, parameters: str, preamble: str = "") -> "Kernel":
@@ -94,6 +96,19 @@ class Kernel(KernelBase):
     def _launch_traced(self, framework: str, launcher: Launcher, args: tuple[object, ...]) -> Any:
         return importlib.import_module(f"cuda_mdspan._frameworks.{framework}").launch(self, launcher, args)
 
+    def _traced_launcher(self, configuration: tuple[Any, ...], stream: object) -> Any:
+        return entries.TracedLauncher(self, configuration, stream)
+
+    def _make_key(self) -> str:
+        return keys.key_of(self)
+
+    def _origin(self) -> keys.Origin:
+        if self._fetch is None:
+            return keys.Origin(str(self.signature), has_variables=True, writes_variables=True)
+        get_kernel, shapes = getattr(self._fetch, "func", self._fetch), getattr(self._fetch, "keywords", {})
+        origin: keys.Origin = get_kernel.__self__._origin()  # type: ignore[union-attr]
+        return origin._replace(recipe=f"{origin.recipe}{shapes}")
+
     def _compiled(self) -> Function:
         if self._function is None:
             raise Error(
@@ -120,3 +135,6 @@ class Kernel(KernelBase):
 
     def __repr__(self) -> str:
         return f"<cuda_mdspan.Kernel {self._declaration()}>"
+
+
+entries.wrap_methods(Kernel)

@@ -11,6 +11,7 @@ from cuda_mdspan._catalog.shapes import Shapes, read_shapes
 from cuda_mdspan._compile.includes import are_current, own_headers, require_same
 from cuda_mdspan._compile.options import Options, read_options
 from cuda_mdspan._compile.source import Source
+from cuda_mdspan._frameworks.torch.keys import Origin
 from cuda_mdspan._kernel import Kernel
 from cuda_mdspan._model.errors import Error
 from cuda_mdspan._model.pickling import VERSION, check_version
@@ -162,6 +163,11 @@ class Module:
         """A copy of a variable, as a NumPy scalar or array, once the launches so far are done."""
         with no_fork(), self._lock:
             return self._catalog.variables.get(name)
+
+    def _origin(self) -> Origin:
+        variables, headers = self._catalog.variables, sorted(stamp for *_, stamp in self._headers)
+        recipe = repr((self._source.text, self._settings, headers))
+        return Origin(recipe, variables.exist, variables.may_be_written)
 
     def __getstate__(self) -> dict[str, Any]:
         with no_fork(), self._lock:

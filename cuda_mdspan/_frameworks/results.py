@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 from cuda_mdspan._frameworks.arrays import element_of, library_of
 from cuda_mdspan._launch.native import Output
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import brief
+from cuda_mdspan._model.refusals import brief, type_name
 from cuda_mdspan._model.signature import MAX_RANK
 
 _PLAIN = Output(library_of, None, None, None, None)
@@ -42,11 +42,16 @@ def output(
 
 def _read_shape(shape: Any) -> tuple[int, ...]:
     try:
-        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        extents = tuple(map(_read_extent, shape if isinstance(shape, Sequence) else [shape]))
     except TypeError:
         extents = (-1,)
-    if len(extents) > MAX_RANK or not all(0 <= extent < 2**63 for extent in extents):
+    if len(extents) > MAX_RANK or not all(0 <= extent < 2**63 for extent in extents if type(extent) is int):
         raise ArgumentError(
             f"output(): a shape is at most {MAX_RANK} integers that are not negative, not {brief(shape)}."
         )
     return extents
+
+
+def _read_extent(extent: Any) -> Any:
+    """A size that torch is tracing stays a symbol."""
+    return extent if type(extent) is int or type_name(extent) == "torch.SymInt" else operator.index(extent)

@@ -90,6 +90,10 @@ class TestTorchTraining(Example):
         return cm.gpu_available() and importlib.import_module("torch").cuda.is_available()
 
 
+class TestRmsnormTorch(TestTorchTraining):
+    script, says = "rmsnorm_torch.py", "equal those of torch's own RMSNorm"
+
+
 class TestPhotoFilter(Example):
     script, says = "photo_filter.py", "equals SciPy's"
     needs, picture = ("matplotlib", "scipy", "skimage"), "photo_filter.png"

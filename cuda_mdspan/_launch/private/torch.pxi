@@ -3,25 +3,34 @@
 cdef extern from *:
     """
     #define add_one(counter) ((void)__atomic_fetch_add(counter, 1, __ATOMIC_RELAXED))
+    static thread_local const uint64_t *thread_keys = nullptr;
     """
     void add_one(uint32_t* counter) noexcept
+    const uint64_t* thread_keys  # The dispatch keys that torch includes in this thread, and those that it excludes.
 
-# The fields of `torch_layout`'s three results. Those that were not found are 0.
+# The fields of `torch_layout`'s results. Those that were not found are 0.
 cdef struct TorchLayout:
     size_t impl_word, keys_word
     uint64_t lazy_mask
     size_t storage_word, address_word, size_word
     size_t counter_word, version_half
+    size_t autograd_word
+    uintptr_t c10
+    uint64_t tracer_mask
 
 cdef TorchLayout torch_at
 cdef bint torch_examined = False
+cdef bytes KEYS_SYMBOL = torch_layout.KEYS_SYMBOL.encode()
 
 
 cdef int examine_torch() except -1:
     global torch_examined
-    if (lazy_bits := torch_layout.find_lazy_bits()) is not None:
-        torch_at.storage_word, torch_at.address_word, torch_at.size_word = torch_layout.find_storage() or (0, 0, 0)
-        torch_at.counter_word, torch_at.version_half = torch_layout.find_version() or (0, 0)
+    lazy_bits, storage, version, autograd_word, tracer_keys = torch_layout.find_all()
+    torch_at.c10, torch_at.tracer_mask = tracer_keys or (0, 0)
+    if lazy_bits is not None:
+        torch_at.storage_word, torch_at.address_word, torch_at.size_word = storage or (0, 0, 0)
+        torch_at.counter_word, torch_at.version_half = version or (0, 0)
+        torch_at.autograd_word = autograd_word or 0
         torch_at.impl_word, torch_at.keys_word, torch_at.lazy_mask = lazy_bits
     torch_examined = True
     return 0
@@ -35,6 +44,21 @@ cdef inline uint64_t* tensor_impl(object tensor) except? NULL:
 
 cdef inline bint may_be_lazy(const uint64_t* impl) noexcept:
     return impl == NULL or impl[torch_at.keys_word] & torch_at.lazy_mask != 0
+
+
+cdef inline bint may_be_tracing() noexcept:
+    global thread_keys
+    if not torch_at.tracer_mask:
+        return True
+    cdef const uint64_t* keys = thread_keys
+    if keys == NULL:
+        keys = thread_keys = <const uint64_t*>dlsym(<void*>torch_at.c10, KEYS_SYMBOL)
+    return keys[0] & ~keys[1] & torch_at.tracer_mask != 0
+
+
+cdef inline bint may_need_gradient(object tensor) except -1:
+    cdef const uint64_t* impl = tensor_impl(tensor)
+    return impl == NULL or not torch_at.autograd_word or impl[torch_at.autograd_word] != 0
 
 
 cdef inline bint may_leave_storage(const uint64_t* impl, uintptr_t address, uint64_t size) noexcept:
@@ -56,4 +80,4 @@ cdef inline int increment_version(object tensor) except -1:
 
 def reads_torch_structs():
     """Whether tensors are being read, and their versions raised, the fast way."""
-    return bool(torch_at.lazy_mask and torch_at.storage_word and torch_at.counter_word)
+    return all((torch_at.storage_word, torch_at.counter_word, torch_at.autograd_word, torch_at.tracer_mask))

@@ -6,13 +6,18 @@ search gives None if the samples disagree. Places count 64-bit words.
 
 import ctypes
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 _WORD = ctypes.sizeof(ctypes.c_uint64)
 _IMPL_WORDS = 24  # The keys end a TensorImpl, whose length differs by a word or two between versions.
 _HEAD_WORDS = 8  # A TensorImpl and a StorageImpl are both longer than this.
+#: c10::impl::raw_local_dispatch_key_set, of which each thread has its own.
+KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"
+_TRACER_KEYS = ("Python", "PreDispatch", "Tracer", "FuncTorchDynamicLayerFrontMode")
 
 _Found = TypeVar("_Found")
 
@@ -40,13 +45,32 @@ class Version(NamedTuple):
     version_half: int
 
 
+class TracerKeys(NamedTuple):
+    """The handle of the library that has `KEYS_SYMBOL`, and the bits of which every tracer sets one there."""
+
+    c10: int
+    mask: int
+
+
+def find_all() -> list[Any]:
+    """The result of each search. They run in a new thread, where no tracer or mode sees the samples."""
+    searches = [find_lazy_bits, find_storage, find_version, find_autograd, find_tracer_keys]
+    found: list[Any] = []
+    thread = threading.Thread(target=lambda: found.extend(search() for search in searches), daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # Python is shutting down, or may have no more threads.
+        return [None] * len(searches)
+    thread.join()
+    return found
+
+
 def _or_none(search: Callable[[Any], _Found | None]) -> Callable[[], _Found | None]:
     @functools.wraps(search)
     def guarded() -> _Found | None:
         torch = sys.modules["torch"]
         try:
-            with torch.inference_mode(False):
-                return search(torch)
+            return search(torch)
         except Exception:  # The public calls serve wherever the layout is not the one expected.
             return None
 
@@ -102,6 +126,32 @@ def find_version(torch: Any) -> Version:
     if samples[1]._version != 78:
         raise LookupError
     return Version(counter_word, half)
+
+
+@_or_none
+def find_autograd(torch: Any) -> int:
+    """Where a TensorImpl points to what autograd knows of it. Without that, it needs no gradient."""
+    tensor = torch.zeros(3, device="cpu")
+    unset = [at for at in range(_HEAD_WORDS) if not _word(tensor._cdata, at)]
+    tensor.requires_grad_()
+    (word,) = (at for at in unset if _word(tensor._cdata, at))
+    return word
+
+
+@_or_none
+def find_tracer_keys(torch: Any) -> TracerKeys | None:
+    c10 = ctypes.CDLL("libc10.so", os.RTLD_NOLOAD)
+    words = (ctypes.c_uint64 * 2).in_dll(c10, KEYS_SYMBOL)
+    included, excluded, mask = words[0], words[1], 0
+    for name in _TRACER_KEYS:
+        key = torch._C._dispatch_key_parse(name)
+        with torch._C._IncludeDispatchKeyGuard(key):
+            bit = words[0] & ~included
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
+            if bit.bit_count() != 1 or words[1] & ~excluded != bit:
+                return None
+        mask |= bit
+    return TracerKeys(c10._handle, mask)
 
 
 def _place(samples: Iterable[tuple[int, int]], words: int = _HEAD_WORDS) -> int:

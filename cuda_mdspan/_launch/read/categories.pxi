@@ -16,6 +16,7 @@ cdef enum Category:
     # The categories from here on are, or may be, arrays.
     CUPY
     TORCH
+    TORCH_TRACED  # It exists only while torch traces.
     EXCHANGE
     NUMPY
     MASKED
@@ -74,6 +75,9 @@ cdef Category categorize(object cls) except *:
         (float, PYTHON_FLOAT),
         (complex, PYTHON_COMPLEX),
         ((ctypes._SimpleCData, ctypes._Pointer), CTYPES_SCALAR),
+        (libraries.TracedOutput, TORCH_TRACED),
+        ((library_class("torch", "SymInt"), library_class("torch._subclasses", "FakeTensor")), TORCH_TRACED),
+        (library_class("torch._subclasses.functional_tensor", "FunctionalTensor"), TORCH_TRACED),
         ((tuple, list), SEQUENCE),
         (library_class("numpy.ma", "MaskedArray"), MASKED),
         (numpy.ndarray, NUMPY),

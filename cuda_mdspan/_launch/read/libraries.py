@@ -1,9 +1,81 @@
 """What DLPack leaves out, asked of torch and CuPy by their public calls. Neither is ever imported here."""
 
+import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-from cuda_mdspan._model.refusals import Refusal
+from cuda_mdspan._model.errors import Error
+from cuda_mdspan._model.refusals import Refusal, Traced
+
+
+class TracedOutput(NamedTuple):
+    """What `output` gives under dynamo, which can make no native object. A graph break lets it out."""
+
+    shape: Any
+    dtype: Any
+    fill: Any
+
+
+def is_tracing() -> bool:
+    """Whether torch is recording operators, or faking them. A mode that only watches them does neither."""
+    own = sys.modules["torch"]._C
+    keys = own._TorchDispatchModeKey
+    return own._dispatch_tls_is_dispatch_key_included(own.DispatchKey.PreDispatch) or any(
+        own._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
+    )
+
+
+def is_jit_tracing() -> bool:
+    """Not in the `forward` of an autograd.Function, which the trace will call again. Forward AD is off there."""
+    torch = sys.modules["torch"]
+    return bool(
+        torch._C._is_tracing() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    )
+
+
+def refuse_traced(tensor: Any) -> None:
+    """Hands the call over if a tracer is at work, or if `tensor`, which may be None, belongs to a transform."""
+    is_wrapped = sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor
+    if is_tracing() or is_jit_tracing() or (tensor is not None and is_wrapped(tensor)):
+        raise Traced("torch")
+
+
+def is_differentiating() -> bool:
+    torch = sys.modules["torch"]
+    return bool(torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0)
+
+
+def refuse_gradient(kernel: str, results: Any, inputs: list[Any]) -> None:
+    """Gives the results of a launch a history in which `backward` raises."""
+    torch = sys.modules["torch"]
+    for result in results if isinstance(results, tuple) else [results]:
+        if isinstance(result, torch.Tensor) and (result.is_floating_point() or result.is_complex()):
+            _without_gradient().apply(kernel, result, *inputs)
+
+
+def no_gradient(kernel: str) -> Error:
+    return Error(
+        f"{kernel}() made a result from tensors that need a gradient, and a kernel has no derivative.\n"
+        "Launch it in the forward of a torch.autograd.Function, or detach() the tensors or the result."
+    )
+
+
+@functools.cache
+def _without_gradient() -> Any:
+    def forward(context: Any, kernel: str, result: Any, *inputs: Any) -> Any:
+        context.kernel = kernel
+        context.mark_dirty(result)
+        return result
+
+    def refuse(context: Any, *gradients: Any) -> None:
+        raise no_gradient(context.kernel)
+
+    methods = {
+        "forward": staticmethod(forward),
+        "backward": staticmethod(refuse),
+        "jvp": staticmethod(refuse),
+    }
+    return type("Launch", (sys.modules["torch"].autograd.Function,), methods)
 
 
 def refuse_unreadable(tensor: Any) -> None:

@@ -105,6 +105,8 @@ cdef class Reader:
             outcome = self.read_dlpack(value, array, True)
             array.readonly = True
             return outcome
+        elif category == TORCH_TRACED:
+            raise Traced("torch")
         elif category == JAX_TRACER:
             raise Traced("jax")
         elif category == ABSTRACT:
@@ -126,6 +128,8 @@ cdef class Reader:
 
     cdef inline int read_torch(self, object value, Producer producer, Array* array) except -1:
         cdef const uint64_t* impl = tensor_impl(value)
+        if may_be_tracing():
+            libraries.refuse_traced(value)
         if may_be_lazy(impl):
             libraries.refuse_unreadable(value)
         if not read_borrowed(producer.api, value, array):

@@ -21,6 +21,7 @@ cdef struct Argument:
     Category category
     Outcome outcome  # READ if `array` describes it
     Origin origin
+    PyObject* fill  # of a FILLED_RESULT
     int rank  # of the array as the kernel sees it
     Array array
 

@@ -59,6 +59,8 @@ cdef int64_t any_natural(object value) except -2:
     if type(value) is not int:
         if isinstance(value, bool) or not PyIndex_Check(value):
             return -1
+        if classify(value).category == TORCH_TRACED:  # To ask for its value would fix it for good.
+            raise Traced("torch")
         try:
             value = value.__index__()
         except TypeError:

@@ -83,6 +83,8 @@ cdef class GraphBase:
         """
         if isinstance(stream, GraphBase):
             raise ArgumentError("A Graph cannot be replayed into a Graph.")
+        if torch_examined and may_be_tracing():
+            libraries.refuse_traced(None)
         self.lock()
         cdef Call call = borrow_call()
         try:

@@ -12,7 +12,7 @@ cdef inline object dispatch(
         call.stream, call.stream_object, call.ordered = read_stream(stream), stream, ordered
         call.geometry, call.reader.wants_streams, call.allocates = geometry[0], True, True
         kernel.prepare(call, args).run(call)
-        return results_of(call) if call.has_pending else None
+        return hand_over(kernel, call) if call.has_pending else None
     except Traced as traced:
         framework = traced.framework
     finally:
@@ -20,6 +20,21 @@ cdef inline object dispatch(
     cdef Launcher launcher = new_launcher(kernel, stream)
     launcher.geometry = geometry[0]
     return kernel._launch_traced(framework, launcher, to_tuple(args))
+
+
+cdef object hand_over(KernelBase kernel, Call call):
+    """The results of a launch. Autograd is told of those that come from tensors which it follows."""
+    cdef const Argument* argument
+    cdef list followed = None
+    for index in range(call.count):
+        argument = &call.arguments[index]
+        if argument.category == TORCH and argument.origin == GIVEN_ARRAY and may_need_gradient(<object>argument.value):
+            followed = (followed or []) + [<object>argument.value]
+        elif argument.origin == FILLED_RESULT and classify(<object>argument.fill).category == TORCH:
+            followed = (followed or []) + [<object>argument.fill]
+    if followed is not None and libraries.is_differentiating():
+        libraries.refuse_gradient(kernel.name, results_of(call), followed)
+    return results_of(call)
 
 
 cdef object launch_with_config(object adopter, PyObject** args, Py_ssize_t count, PyObject* keywords):
@@ -98,6 +113,11 @@ cdef class Launcher:
             raise ArgumentError("A launcher comes from kernel[grid, block], forall or grid_stride.")
         return PyVectorcall_Call(self, args, keywords)
 
+    @property
+    def _parts(self):
+        """The kernel, the configuration and the stream."""
+        return self.kernel, configuration_of(&self.geometry), self.stream
+
 
 cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
@@ -117,9 +137,12 @@ cdef inline Launcher new_launcher(KernelBase kernel, object stream):
     return launcher
 
 
-cdef inline Launcher sized(KernelBase kernel, Sizing sizing, n, block, stream, shmem_size):
+cdef inline object sized(KernelBase kernel, Sizing sizing, n, block, stream, shmem_size):
     cdef Launcher launcher = new_launcher(kernel, stream)
-    from_count(&launcher.geometry, sizing, n, block, shmem_size)
+    try:
+        from_count(&launcher.geometry, sizing, n, block, shmem_size)
+    except Traced:
+        return kernel._traced_launcher((SIZINGS[sizing], n, block, shmem_size), stream)
     return launcher
 
 
@@ -129,6 +152,7 @@ cdef class KernelBase:
     cdef readonly str name
     cdef readonly Function _function  # None for a template
     cdef Instances instances
+    cdef str key
     cdef tuple names  # of the parameters, once a call has used keywords
     cdef dict positions
     cdef set agreeing  # The instantiations whose parameters have been seen to have those names.
@@ -164,6 +188,16 @@ cdef class KernelBase:
     def _launch_traced(self, framework, launcher, args):
         raise Traced(framework)
 
+    @property
+    def _key(self):
+        """Its name in a traced graph. dynamo reads a native attribute, where it would trace one of Python."""
+        if self.key is None:
+            self.key = self._make_key()
+        return self.key
+
+    def _by_position(self, tuple args, dict keywords):
+        return with_keywords(self, args, keywords)
+
     def _parameter_names(self):
         if self._function is not None:
             return tuple([parameter.name for parameter in self._function.plan.signature.with_names()])
@@ -192,7 +226,16 @@ cdef class KernelBase:
                 "kernel[grid, block, stream, shmem_size].")
         cdef tuple items = <tuple>key
         cdef Launcher launcher = new_launcher(self, items[2] if len(items) > 2 else None)
-        from_brackets(&launcher.geometry, items[0], items[1], items[3] if len(items) > 3 else 0)
+        shmem_size = items[3] if len(items) > 3 else 0
+        try:
+            from_brackets(&launcher.geometry, items[0], items[1], shmem_size)
+        except Traced:
+            return self._traced_launcher((SIZINGS[GIVEN], items[0], items[1], shmem_size), launcher.stream)
+        return launcher
+
+    def _launcher(self, tuple configuration, stream):
+        cdef Launcher launcher = new_launcher(self, stream)
+        from_configuration(&launcher.geometry, configuration)
         return launcher
 
     def forall(self, n, *, block=None, stream=None, shmem_size=0):

@@ -118,6 +118,7 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
     result = allocate(allocator, shape, output.fill)
     call.parts.append(result)
     argument.value, argument.origin = <PyObject*>result, RESULT if output.fill is None else FILLED_RESULT
+    argument.fill = <PyObject*>output.fill
     call.read(index, index + 1)
     call.pack(index, index + 1)
     match_argument(call, index)

@@ -42,6 +42,11 @@ cdef class Trace:
             resolve_geometry(self.call)
         self.results = results_of(self.call)
 
+    def extents(self):
+        """For each name: the leaf and the axis that gave it, and its value. That of "..." counts axes."""
+        return {
+            symbol_names[extent.symbol]: (extent.argument, extent.axis, extent.value) for extent in self.call.extents}
+
     def leaves(self):
         """For each leaf: its value, its Parameter, the position of its parameter, and its offset within that."""
         return [

@@ -1,0 +1,16 @@
+"""Launches that torch traces. Each becomes a call of one operator, which launches natively when it runs.
+
+A call comes in through `entries` and, under torch.compile, `dynamo`. Then `recording` checks it and calls
+`operators`. Only `entries` and `keys` are imported before torch is.
+"""
+
+from typing import Any
+
+from cuda_mdspan._launch.native import KernelBase, Launcher
+
+
+def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> Any:
+    """Takes over a call that the native path found to be torch's."""
+    from cuda_mdspan._frameworks.torch import recording
+
+    return recording.take_over(*launcher._parts, args)

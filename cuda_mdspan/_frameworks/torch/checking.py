@@ -1,0 +1,179 @@
+"""Checks a call on the sizes that torch is tracing with, and gives its results the symbols behind those."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental import symbolic_shapes
+
+from cuda_mdspan._frameworks.arrays import Allocator, Torch, element_of
+from cuda_mdspan._frameworks.results import output
+from cuda_mdspan._frameworks.torch import trees
+from cuda_mdspan._frameworks.torch.operators import NumPyScalar
+from cuda_mdspan._frameworks.tracing import _Described
+from cuda_mdspan._launch.native import Abstract, Output, Trace
+from cuda_mdspan._launch.read.libraries import TracedOutput, refuse_unreadable
+from cuda_mdspan._model.elements import Element
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.refusals import Refusal
+from cuda_mdspan._model.signature import Form, Parameter
+
+_ANY_SIZE = 64  # For one that depends on data. The launch checks the real one.
+_hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.size_hint  # type: ignore[attr-defined]
+
+
+class Untraceable(ArgumentError, NotImplementedError):
+    """A refusal while torch traces. dynamo takes it for a graph break, and the eager launch then decides."""
+
+
+class _Size(int):
+    """A symbol's value in the call that is being traced."""
+
+    symbol: torch.SymInt
+
+
+@dataclasses.dataclass
+class Result:
+    """The source of an array that stands for the `output` at `place` among a call's values."""
+
+    place: int
+    fill: Any = None
+
+
+class _Placed(_Described):
+    def __init__(self, place: int) -> None:
+        self._place = place
+
+    def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
+        return Allocator(lambda shape: Abstract(element, shape, source=Result(self._place)), (), None)
+
+
+class Checked:
+    """A call that has passed. `form` and `values` are those of (configuration, args)."""
+
+    def __init__(self, kernel: Any, form: Any, values: Sequence[Any]) -> None:
+        self._name, self._values = kernel.name, values
+        configuration, args = trees.builder(form)([self._describe(*each) for each in enumerate(values)])
+        self._trace = Trace(kernel._launcher(configuration, None), args, {})
+        self._leaves = [(value, parameter) for value, parameter, _, _ in self._trace.leaves()]
+        self.tracks_writes = self._trace.function.track_writes
+        #: The place among `values` of each result, by its leaf.
+        self.results: dict[int, int] = {}
+        self.tensors: list[torch.Tensor] = []
+        self.written: list[torch.Tensor] = []
+        for leaf, (value, parameter) in enumerate(self._leaves):
+            if not isinstance(value, Abstract):
+                self._check_number(value, parameter)
+            elif isinstance(value.source, Result):
+                self.results[leaf] = value.source.place
+            else:
+                self.tensors.append(value.source)
+                self.written += [value.source] * parameter.writable
+                _fix_static_extents(value.source, parameter)
+        if self._trace.function.stored:
+            raise self._refusal("may reach arrays through its module's variables, which a graph cannot see")
+
+    def allocate(self, leaf: int, device: torch.device) -> torch.Tensor:
+        value, parameter = self._leaves[leaf]
+        try:
+            allocator = Torch(device).allocator(parameter, _given_dtype(self._values[self.results[leaf]]))
+        except Refusal:
+            raise self._refusal(
+                f"has an output() of {value.info.element}, for which torch has no dtype"
+            ) from None
+        shape = tuple(self._shape(leaf)[: len(value.info.shape) - bool(allocator.lanes)])
+        result: torch.Tensor = allocator.function(shape, *allocator.args, **allocator.keywords or {})
+        return result
+
+    def _describe(self, place: int, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            try:
+                refuse_unreadable(value)
+                sizes, strides = ([_value(each) for each in some] for some in (value.shape, value.stride()))
+                return Abstract(element_of(value.dtype), sizes, strides, source=value)
+            except Refusal:
+                raise self._refusal("is given a sparse tensor, or a lazy conjugation or negation") from None
+        if isinstance(value, TracedOutput):
+            shape = _given_shape(value)
+            if any(isinstance(each, (NumPyScalar, torch.Tensor)) for each in shape or ()):
+                raise self._refusal("has an output() whose shape is not made of Python integers")
+            given = output(shape and [_value(each) for each in shape], dtype=_given_dtype(value))
+            fill = self._describe(place, value.fill)
+            return Output(lambda *_: _Placed(place), given.shape, given.dtype, given.element, fill)
+        if isinstance(value, torch.SymInt):
+            size = _Size(_value(value))
+            size.symbol = value
+            return size
+        if isinstance(value, NumPyScalar):
+            return np.dtype(str(value.tensor.dtype).removeprefix("torch.")).type(1)
+        return 0.0 if isinstance(value, torch.SymFloat) else value
+
+    def _check_number(self, value: Any, parameter: Parameter) -> None:
+        if parameter.form is Form.POINTER and value is not None and value != 0:
+            raise self._refusal("is given an address, and a graph cannot see what lies there")
+        is_unknown = isinstance(value, np.generic) and any(
+            isinstance(each, NumPyScalar) for each in self._values
+        )
+        if is_unknown and parameter.extent_name:
+            raise self._refusal(
+                f"is given the extent {parameter.extent_name} as a NumPy scalar, and not an int"
+            )
+
+    def _refusal(self, fault: str) -> Untraceable:
+        return Untraceable(f"{self._name}() {fault}.\nChange that, or launch it outside the traced function.")
+
+    def _shape(self, leaf: int) -> Sequence[Any]:
+        value, parameter = self._leaves[leaf]
+        if not isinstance(value.source, Result):
+            return tuple(value.source.shape)
+        if (given := _given_shape(self._values[value.source.place])) is not None:
+            return given
+        shape: list[Any] = []
+        for axis in parameter.axes or ():
+            if axis is Ellipsis:
+                source, first, count = self._trace.extents()["..."]
+                shape += self._shape(source)[first : first + count]
+            else:
+                shape.append(self._extent(axis) if isinstance(axis, str) else value.info.shape[len(shape)])
+        return [*shape, *value.info.shape[len(shape) :]]
+
+    def _extent(self, name: str) -> Any:
+        leaf, axis, number = self._trace.extents()[name]
+        value, parameter = self._leaves[leaf]
+        if not isinstance(value, Abstract):
+            return value.symbol if isinstance(value, _Size) else number
+        if isinstance(value.source, Result) and _given_shape(self._values[value.source.place]) is None:
+            return number  # A static extent gave it.
+        if parameter.form is not Form.MDSPAN and parameter.axes == (name,):
+            size = value.info.element.size
+            return math.prod(self._shape(leaf)) * size // (parameter.element.size or size)
+        return self._shape(leaf)[axis]
+
+
+def _value(size: Any) -> Any:
+    """Without a guard, so that the graph serves other values too."""
+    return _hint(size, fallback=_ANY_SIZE) if isinstance(size, torch.SymInt) else size
+
+
+def _fix_static_extents(tensor: torch.Tensor, parameter: Parameter) -> None:
+    """A template may have taken them from this call, and the results' shapes from them."""
+    for axis, extent in enumerate(parameter.mapping.static_extents if parameter.mapping else ()):
+        if extent is not None:
+            torch._check(tensor.shape[axis] == extent)
+
+
+def _is_array(fill: Any) -> bool:
+    return isinstance(fill, (torch.Tensor, np.ndarray))
+
+
+def _given_shape(given: TracedOutput) -> list[Any] | None:
+    if given.shape is None:
+        return list(given.fill.shape) if _is_array(given.fill) else None
+    return list(given.shape) if isinstance(given.shape, Sequence) else [given.shape]
+
+
+def _given_dtype(given: TracedOutput) -> Any:
+    return given.fill.dtype if given.dtype is None and _is_array(given.fill) else given.dtype

@@ -1,0 +1,66 @@
+"""Takes nested arguments apart into a form and a list of values, and puts them together again.
+
+A form is a value's index, or (kind, names, forms). dynamo traces `flatten`.
+"""
+
+import collections
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuda_mdspan._launch.native import Output
+from cuda_mdspan._launch.read.libraries import TracedOutput
+
+Builder = Callable[[Sequence[Any]], Any]
+_LEAVES = np.ndarray, np.dtype, type  # dynamo cannot ask whether these are dataclasses.
+
+
+def flatten(value: Any, values: list[Any], opens_outputs: bool = False) -> Any:
+    """Adds to `values`, and returns the form. Every `output` becomes a TracedOutput."""
+    if isinstance(value, Output):
+        value = TracedOutput(value.shape, value.dtype, value.fill)
+    names: tuple[str, ...] = ()
+    if isinstance(value, TracedOutput):
+        kind, parts = "output", list(value) if opens_outputs else None
+    elif isinstance(value, (tuple, list)):
+        kind, names, parts = "tuple", tuple(getattr(type(value), "_fields", ())), list(value)
+    elif isinstance(value, Mapping):
+        kind, names, parts = "dict", tuple(value.keys()), list(value.values())
+    elif not isinstance(value, _LEAVES) and hasattr(type(value), "__dataclass_fields__"):
+        names = tuple([field.name for field in dataclasses.fields(value)])
+        kind, parts = "dict", [getattr(value, name) for name in names]
+    else:
+        parts = None
+    if parts is None:
+        values.append(value)
+        return len(values) - 1
+    return kind, names, tuple([flatten(part, values, opens_outputs) for part in parts])
+
+
+def builder(form: Any, places: Sequence[int] | None = None) -> Builder:
+    """A function from the values to what a launch binds as it would the original. `places` reorders them."""
+    if isinstance(form, int):
+        return operator.itemgetter(form if places is None else places[form])
+    kind, names, forms = form
+    parts: Builder
+    if len(forms) > 1 and all(isinstance(each, int) for each in forms):
+        parts = operator.itemgetter(*(forms if places is None else [places[each] for each in forms]))
+    else:
+        builders = [builder(each, places) for each in forms]
+
+        def parts(values: Sequence[Any]) -> Any:
+            return tuple([build(values) for build in builders])
+
+    if kind == "dict":
+        return lambda values: dict(zip(names, parts(values), strict=True))
+    if kind == "output" or names:
+        cls = TracedOutput if kind == "output" else collections.namedtuple("fields", names, rename=True)
+        return lambda values: cls(*parts(values))
+    return parts
+
+
+def indices(form: Any) -> list[int]:
+    return [form] if isinstance(form, int) else [index for each in form[2] for index in indices(each)]

@@ -1,0 +1,50 @@
+"""A geometry as plain values, which a traced graph can hold: (sizing, grid or count, block, shmem_size).
+
+The attributes of a LaunchConfig follow, if any is set.
+"""
+
+cdef tuple SIZINGS = ("brackets", "forall", "grid_stride")
+
+
+cdef object entry_of(const Geometry* geometry, int entry, int64_t number):
+    if not geometry.products[entry]:
+        return number
+    return "*".join([str(number)] + [symbol_names[symbol] for symbol in products[geometry.products[entry]]])
+
+
+cdef object dims_of(const Geometry* geometry, int first, const int64_t* numbers, int rank):
+    cdef tuple dims = tuple([entry_of(geometry, first + axis, numbers[axis]) for axis in range(rank)])
+    return dims[0] if rank == 1 else dims
+
+
+cdef tuple configuration_of(const Geometry* geometry):
+    if geometry.sizing == GIVEN:
+        size = dims_of(geometry, 0, geometry.grid, 3)
+    else:
+        size = None if geometry.count[0] < 0 else dims_of(geometry, 0, geometry.count, geometry.count_rank)
+    block = None if geometry.default_block else dims_of(geometry, 3, geometry.block, 3)
+    cdef tuple configuration = (SIZINGS[geometry.sizing], size, block, entry_of(geometry, 6, geometry.shared))
+    cdef tuple attributes = (
+        geometry.cluster[0], geometry.cluster[1], geometry.cluster[2], geometry.cooperative, geometry.programmatic,
+        geometry.priority, geometry.policy - NO_POLICY)
+    return configuration + attributes if any(attributes) else configuration
+
+
+cdef int from_configuration(Geometry* geometry, tuple configuration) except -1:
+    cdef Sizing sizing = <Sizing><Py_ssize_t>SIZINGS.index(configuration[0])
+    size, block, shared = configuration[1:4]
+    if sizing == GIVEN:
+        from_brackets(geometry, size, block, shared)
+    else:
+        from_count(geometry, sizing, size, block, shared)
+    if len(configuration) > 4:
+        (geometry.cluster[0], geometry.cluster[1], geometry.cluster[2], geometry.cooperative, geometry.programmatic,
+         geometry.priority, geometry.policy) = configuration[4:]
+        geometry.policy += NO_POLICY
+    return 0
+
+
+def read_config(config):
+    cdef Geometry geometry
+    from_config(&geometry, config)
+    return configuration_of(&geometry)
