@@ -1,4 +1,4 @@
-"""The host's cost of one launch in a compiled function, beside the same kernel as a custom_op, and Triton's."""
+"""The host's cost of a launch in a compiled function, beside the same kernel as a custom_op, and Triton."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

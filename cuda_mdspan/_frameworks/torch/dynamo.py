@@ -99,8 +99,8 @@ def _graph_inputs() -> list[torch.Tensor]:
 
 
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
-    reason="A cuda_mdspan launch goes into a graph if it has a Kernel, the current stream, and arguments that "
-    "are torch tensors, numbers, None, or structs of those, with at least one tensor."
+    reason="A cuda_mdspan launch goes into a graph if it has a Kernel, the current stream, and arguments "
+    "that are torch tensors, numbers, None, or structs of those, with at least one tensor."
 )
 def _eagerly(function: Callable[..., Any], /, *args: object, **keywords: object) -> Any:
     return function(*args, **keywords)

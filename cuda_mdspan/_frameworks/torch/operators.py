@@ -121,7 +121,7 @@ def _new_token(after: list[torch.Tensor], device: torch.device) -> torch.Tensor:
     return torch.empty(1, dtype=torch.uint8, device=device)
 
 
-#: Compilers keep these, and in order. So a launch that writes the token of one, which the next reads, stays put.
+#: Compilers keep these in order. A launch stays put if it writes the token of one, which the next reads.
 fence = _define("fence(Tensor[] after, Device device) -> Tensor", _new_token, _new_token)
 _library._register_effectful_op("cuda_mdspan::fence", torch.library.EffectType.ORDERED)
 

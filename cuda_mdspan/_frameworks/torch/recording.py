@@ -17,6 +17,7 @@ from cuda_mdspan._model.errors import ArgumentError, LaunchError
 from cuda_mdspan._model.refusals import type_name
 
 
+@torch._disable_dynamo
 def take_over(kernel: Any, configuration: tuple[Any, ...], stream: object, args: tuple[object, ...]) -> Any:
     """For a call that the native path has handed over, and would hand over again as it is."""
     if libraries.is_jit_tracing():
@@ -29,6 +30,7 @@ def take_over(kernel: Any, configuration: tuple[Any, ...], stream: object, args:
     return launch(kernel, configuration, stream, args, {})
 
 
+@torch._disable_dynamo
 def launch(
     kernel: Any,
     configuration: Any,
@@ -73,8 +75,8 @@ def unpack(results: tuple[torch.Tensor, ...]) -> Any:
 def _in_transform(kernel: Any) -> Untraceable:
     return Untraceable(
         f"{kernel.name}() cannot be launched directly under torch.vmap or another transform of torch.func.\n"
-        "Launch it in a torch.autograd.Function that has the transform's rule, such as a vmap method, or give "
-        "the kernel a batch axis."
+        "Launch it in a torch.autograd.Function that has the transform's rule, such as a vmap method, "
+        "or give the kernel a batch axis."
     )
 
 

@@ -10,34 +10,40 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from cuda_mdspan._launch.native import Output
 from cuda_mdspan._launch.read.libraries import TracedOutput
 
 Builder = Callable[[Sequence[Any]], Any]
-_LEAVES = np.ndarray, np.dtype, type  # dynamo cannot ask whether these are dataclasses.
+#: These are told first, which shortens dynamo's work. It cannot ask whether some of them are dataclasses.
+_PLAIN = (torch.Tensor, int, float, complex, str, torch.dtype, np.ndarray, np.dtype, type)
 
 
 def flatten(value: Any, values: list[Any], opens_outputs: bool = False) -> Any:
     """Adds to `values`, and returns the form. Every `output` becomes a TracedOutput."""
-    if isinstance(value, Output):
-        value = TracedOutput(value.shape, value.dtype, value.fill)
-    names: tuple[str, ...] = ()
+    if value is not None and not isinstance(value, _PLAIN):
+        if isinstance(value, Output):
+            value = TracedOutput(value.shape, value.dtype, value.fill)
+        if opens_outputs or not isinstance(value, TracedOutput):
+            kind, names, parts = _open(value)
+            if kind:
+                return kind, names, tuple([flatten(part, values, opens_outputs) for part in parts])
+    values.append(value)
+    return len(values) - 1
+
+
+def _open(value: Any) -> tuple[str, tuple[str, ...], Sequence[Any]]:
     if isinstance(value, TracedOutput):
-        kind, parts = "output", list(value) if opens_outputs else None
-    elif isinstance(value, (tuple, list)):
-        kind, names, parts = "tuple", tuple(getattr(type(value), "_fields", ())), list(value)
-    elif isinstance(value, Mapping):
-        kind, names, parts = "dict", tuple(value.keys()), list(value.values())
-    elif not isinstance(value, _LEAVES) and hasattr(type(value), "__dataclass_fields__"):
+        return "output", (), value
+    if isinstance(value, (tuple, list)):
+        return "tuple", tuple(value._fields) if hasattr(value, "_fields") else (), value
+    if isinstance(value, Mapping):
+        return "dict", tuple(value.keys()), list(value.values())
+    if hasattr(type(value), "__dataclass_fields__"):
         names = tuple([field.name for field in dataclasses.fields(value)])
-        kind, parts = "dict", [getattr(value, name) for name in names]
-    else:
-        parts = None
-    if parts is None:
-        values.append(value)
-        return len(values) - 1
-    return kind, names, tuple([flatten(part, values, opens_outputs) for part in parts])
+        return "dict", names, [getattr(value, name) for name in names]
+    return "", (), ()
 
 
 def builder(form: Any, places: Sequence[int] | None = None) -> Builder:

@@ -20,13 +20,13 @@ def is_tracing() -> bool:
     """Whether torch is recording operators, or faking them. A mode that only watches them does neither."""
     own = sys.modules["torch"]._C
     keys = own._TorchDispatchModeKey
-    return own._dispatch_tls_is_dispatch_key_included(own.DispatchKey.PreDispatch) or any(
+    return own._dispatch_tls_is_dispatch_key_included("PreDispatch") or any(
         own._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)
     )
 
 
 def is_jit_tracing() -> bool:
-    """Not in the `forward` of an autograd.Function, which the trace will call again. Forward AD is off there."""
+    """Not in an autograd.Function's `forward`, which the trace will call again. Forward AD is off there."""
     torch = sys.modules["torch"]
     return bool(
         torch._C._is_tracing() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
@@ -34,7 +34,7 @@ def is_jit_tracing() -> bool:
 
 
 def refuse_traced(tensor: Any) -> None:
-    """Hands the call over if a tracer is at work, or if `tensor`, which may be None, belongs to a transform."""
+    """Hands the call over if a tracer is at work, or if there is a `tensor` that belongs to a transform."""
     is_wrapped = sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor
     if is_tracing() or is_jit_tracing() or (tensor is not None and is_wrapped(tensor)):
         raise Traced("torch")
