@@ -167,7 +167,8 @@ class Module:
     def _origin(self) -> Origin:
         variables, headers = self._catalog.variables, sorted(stamp for *_, stamp in self._headers)
         recipe = repr((self._source.text, self._settings, headers))
-        return Origin(recipe, variables.exist, variables.may_be_written)
+        with no_fork(), self._lock:
+            return Origin(recipe, bool(variables.is_read_only), variables.may_be_written())
 
     def __getstate__(self) -> dict[str, Any]:
         with no_fork(), self._lock:

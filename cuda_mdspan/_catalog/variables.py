@@ -30,8 +30,8 @@ class Variables:
         # Each image with the symbols of its variables by name. The last one is that which kernels write.
         self._images: list[tuple[Image, dict[str, str]]] = []
         self._runs_kernels = False
-        #: Whether there is any variable, and whether any is not known to be read-only.
-        self.exist = self.may_be_written = False
+        #: Whether each variable is in read-only memory. The kernels' own statics are among them.
+        self.is_read_only: dict[str, bool] = {}
         #: The bytes that each variable was set to.
         self.values: dict[str, bytes] = {}
         #: The arrays whose addresses variables hold.
@@ -63,8 +63,11 @@ class Variables:
                 image.write(symbols[name], values[name])
         self._images.append((image, symbols))
         self._runs_kernels |= bool(kernels)
-        self.exist |= bool(found)
-        self.may_be_written |= not all(found.values())
+        self.is_read_only |= {name: found[symbol] for symbol in found if (name := variable_name(symbol))}
+
+    def may_be_written(self) -> bool:
+        """Whether a kernel could change any of them. It may compile."""
+        return not all(self.are_const([name for name, is_fixed in self.is_read_only.items() if not is_fixed]))
 
     def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
         """One of a new image's variables that an earlier image has too, and that kernels may write."""

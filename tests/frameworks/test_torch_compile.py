@@ -81,6 +81,26 @@ def test_a_launch_config_is_read_at_every_call(torch, target):
     assert compiled().tolist() == [4, 5, 1, 3, 1, 1]
 
 
+def test_a_launch_that_has_no_other_effects_is_one_operator(torch, target, x):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    twice = kernel("twice", target).forall("n")
+    graph = make_fx(lambda x, y: twice(x, y))(x, x.clone())
+    assert graph.code.count("torch.ops.") == 1
+
+
+@pytest.mark.gpu
+def test_clusters_are_kept(torch):
+    source = """__global__ void sizes(const float* x, unsigned* out) {
+      out[0] = gridDim.x, out[1] = __clusterSizeInBlocks();
+    }"""
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs clusters")
+    sizes, config = module(source).get_kernel("sizes"), LaunchConfig(grid=3, block=1, cluster=2)
+    compiled, _ = compile_whole(lambda x: cm.launch(None, config, sizes, x, cm.output(2)), dynamic=True)
+    assert compiled(torch.ones(1, device="cuda")).tolist() == [6, 2]
+
+
 def test_structs_take_dicts_dataclasses_and_tuples(torch, target, x):
     evaluate, bias = kernel("evaluate", target).grid_stride(), torch.ones(1, device=target)
 

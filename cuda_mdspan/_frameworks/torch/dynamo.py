@@ -83,9 +83,9 @@ def _from_config(grid: Any, block: Any, shmem_size: Any, **attributes: Any) -> t
     config = LaunchConfig(grid=1, block=1)
     for name, value in attributes.items():
         setattr(config, name, tuple(map(int, value)) if isinstance(value, tuple) else value)
-    sizing, cluster, _, _, *others = read_config(config)
+    sizing, _, _, _, *others = read_config(config)
     if config.cluster is not None:
-        grid = tuple(count * size for count, size in zip(grid, cluster, strict=True))
+        grid = tuple(count * size for count, size in zip(grid, config.cluster, strict=True))
     return sizing, grid, block, shmem_size, *others
 
 

@@ -17,12 +17,22 @@ cdef object dims_of(const Geometry* geometry, int first, const int64_t* numbers,
     return dims[0] if rank == 1 else dims
 
 
+cdef int rank_of(const Geometry* geometry, int first, const int64_t* numbers) noexcept:
+    """Without the axes at the end that are 1."""
+    cdef int rank = 3
+    while rank > 1 and numbers[rank - 1] == 1 and not geometry.products[first + rank - 1]:
+        rank -= 1
+    return rank
+
+
 cdef tuple configuration_of(const Geometry* geometry):
     if geometry.sizing == GIVEN:
-        size = dims_of(geometry, 0, geometry.grid, 3)
+        size = dims_of(geometry, 0, geometry.grid, rank_of(geometry, 0, geometry.grid))
     else:
         size = None if geometry.count[0] < 0 else dims_of(geometry, 0, geometry.count, geometry.count_rank)
-    block = None if geometry.default_block else dims_of(geometry, 3, geometry.block, 3)
+    block = None
+    if not geometry.default_block:
+        block = dims_of(geometry, 3, geometry.block, rank_of(geometry, 3, geometry.block))
     cdef tuple configuration = (SIZINGS[geometry.sizing], size, block, entry_of(geometry, 6, geometry.shared))
     cdef tuple attributes = (
         geometry.cluster[0], geometry.cluster[1], geometry.cluster[2], geometry.cooperative, geometry.programmatic,
