@@ -31,6 +31,8 @@ class Variables:
         self._images: list[tuple[Image, dict[str, str]]] = []
         self._runs_kernels = False
         self._not_constant: dict[Image, dict[str, str]] = {}
+        #: Whether each variable is in read-only memory. The kernels' own statics are among them.
+        self.is_read_only: dict[str, bool] = {}
         #: The bytes that each variable was set to.
         self.values: dict[str, bytes] = {}
         #: The arrays whose addresses variables hold.
@@ -65,6 +67,11 @@ class Variables:
             name: symbol for symbol in found if not found[symbol] and (name := variable_name(symbol))
         }
         self._runs_kernels |= bool(kernels)
+        self.is_read_only |= {name: found[symbol] for symbol in found if (name := variable_name(symbol))}
+
+    def may_be_written(self) -> bool:
+        """Whether a kernel could change any of them. It may compile."""
+        return not all(self.are_const([name for name, is_fixed in self.is_read_only.items() if not is_fixed]))
 
     def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
         """One of a new image's variables that an earlier image has too, and that kernels may write."""

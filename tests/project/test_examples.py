@@ -98,6 +98,10 @@ class TestRmsnormJax(Example):
         return cm.gpu_available() and importlib.import_module("jax").default_backend() == "gpu"
 
 
+class TestRmsnormTorch(TestTorchTraining):
+    script, says = "rmsnorm_torch.py", "equal those of torch's own RMSNorm"
+
+
 class TestPhotoFilter(Example):
     script, says = "photo_filter.py", "equals SciPy's"
     needs, picture = ("matplotlib", "scipy", "skimage"), "photo_filter.png"
