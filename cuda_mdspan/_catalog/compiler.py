@@ -12,8 +12,9 @@ from cuda_mdspan._catalog.debug_info import DebugInfo
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.headers import headers_for, include_lines
+from cuda_mdspan._compile.headers import headers_for
 from cuda_mdspan._compile.includes import are_current, own_headers, require_unchanged
+from cuda_mdspan._compile.macros import include_lines
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import reflection

@@ -3,20 +3,32 @@
 import re
 from collections.abc import Sequence
 
+from cuda_mdspan._compile.headers import OPTIONAL_PACKAGES
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect.reflection import FIRST_LINE, PROBE_FILE
 
 _OURS = f"{PROBE_FILE}|__nv_name_map"
 
+
+def _not_found(start: str) -> str:
+    """As NVRTC, g++ and clang++ say it of a header."""
+    return rf"cannot open source file \"{start}|error: {start}\S*: No such file|'{start}\S* file not found"
+
+
 _HINTS = {
-    r'cannot open source file "cupy/|cupy/\S+: No such file|\'cupy/\S+ file not found': (
-        "CuPy's headers belong to CuPy's own kernels. For <cupy/complex.cuh> include <cuda/std/complex> and "
-        "use cuda::std::complex; for <cupy/carray.cuh> include <cuda_mdspan/mdspan.cuh> and use "
-        "cuda_mdspan::view."
+    _not_found("cupy/"): (
+        "That header comes with CuPy: run `pip install cupy-cuda13x`. Or do without: for <cupy/complex.cuh> "
+        "include <cuda/std/complex> and use cuda::std::complex."
     ),
-    r'cannot open source file "(c[a-z]+|std\w+\.h|math\.h|array|limits|(md)?span|tuple|type_traits)"': (
-        "NVRTC has no host headers. printf and the math functions need none, and the C++ library is under "
-        "<cuda/std/...>: for example <cuda/std/cstdint>, with cuda::std::int64_t."
+    **{
+        _not_found(start): f"Run `pip install {package}`, or point CUDA_HOME at a CUDA 13 toolkit."
+        for start, (_, package) in OPTIONAL_PACKAGES.items()
+    },
+    r'cannot open source file "(atomic|barrier|bit|bitset|chrono|concepts|iterator|(md)?span|ratio|variant)"': (
+        "NVRTC has no host headers. That part of the C++ library is under <cuda/std/...>, in cuda::std."
+    ),
+    r'cannot open source file "(fstream|map|memory|random|set|stdexcept|string|thread|unistd\.h|vector)"': (
+        "That header is for host code, which NVRTC does not compile. Put both under #ifndef __CUDACC_RTC__."
     ),
     r'(?:"|\')cuda_mdspan(?:"|\')|followed by "::" must be a class or namespace name\n.*cuda_mdspan::': (
         "For cuda_mdspan::view, add #include <cuda_mdspan/mdspan.cuh>."
@@ -27,7 +39,6 @@ _HINTS = {
     r'no operator "\[\]" matches .*\n.*::mdspan<|no match for \'operator\[\]\'.*mdspan<': (
         "Index an mdspan with parentheses: x(i, j)."
     ),
-    r'"(u?int\d+_t)" is undefined': "Include <cuda/std/cstdint>, and write cuda::std::int64_t and its kin.",
     r'"(__half|half|__nv_bfloat16)" is undefined': "Include <cuda_fp16.h> or <cuda_bf16.h>.",
     r"cuda_mdspan/detail/[\w/]+\.cuh\(\d+\): error: expected": (
         "A macro may be at fault. Include <cuda_mdspan/mdspan.cuh> before you define your own."
@@ -61,6 +72,9 @@ def tidy(log: str) -> str:
     noise = (
         rf"({_OURS})\(|Remark: |\d+ (catastrophic )?errors? detected"
         r"|Warning #\d+-D: .*(precompiled header|PCH)"
+        # libcu++ and CuPy define some of the standard's macros without asking whether they are defined.
+        r"|.*/(cuda|cupy)/.*redefinition of macro .*/cuda_mdspan/detail/nvrtc/"
+        r"|.*/cuda_mdspan/detail/nvrtc/.*redefinition of macro .*/(cuda|cupy)/"
     )
     text = "\n\n".join(block for block in re.split(r"\n\s*\n", log.strip()) if not re.match(noise, block))
     return re.sub(rf" at line \d+ of ({_OURS})", "", text)

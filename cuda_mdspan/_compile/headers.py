@@ -1,18 +1,24 @@
-"""Where the headers are: ours, CCCL's and the CUDA runtime's."""
+"""Where the headers are: ours, CCCL's, the CUDA runtime's, and those of packages that may be absent."""
 
 import functools
-import re
+import importlib.util
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from cuda.pathfinder import find_nvidia_header_directory
 
-from cuda_mdspan._compile.options import Options, macros
 from cuda_mdspan._model.errors import CompileError
 
 #: pathfinder's name for each set of headers, and the package that brings it.
 PACKAGES = {"cccl": "nvidia-cuda-cccl", "cudart": "nvidia-cuda-runtime"}
+
+#: The same for headers that few sources need, by how their names start. They are looked for on demand.
+OPTIONAL_PACKAGES = {
+    "crt/": ("nvcc", "nvidia-cuda-crt"),
+    "curand": ("curand", "nvidia-curand"),
+    "cufft": ("cufft", "nvidia-cufft"),
+}
 
 # What calls for each header: names in a kernel's template arguments, and words in a parameter list.
 _HEADERS = {
@@ -51,9 +57,34 @@ def find_headers(name: str) -> str:
     return folder
 
 
+def find_optional(header: str) -> str | None:
+    """The folder that has one of the headers of OPTIONAL_PACKAGES."""
+    for start, (name, _) in OPTIONAL_PACKAGES.items():
+        if header.startswith(start):
+            # A toolkit keeps CCCL in a folder among its other headers.
+            folders = [find_nvidia_header_directory(name), os.path.dirname(find_headers("cccl"))]
+            return next((each for each in folders if each and Path(each, header).is_file()), None)
+    return None
+
+
+def find_cupy_headers() -> str | None:
+    """Without importing CuPy, which is slow, and fails where there is no GPU."""
+    try:
+        spec = importlib.util.find_spec("cupy")
+    except ValueError:  # Something that is no package is imported under that name.
+        return None
+    folders = (os.path.join(each, "_core", "include") for each in spec and spec.submodule_search_locations or ())
+    return next(map(os.path.abspath, filter(os.path.isdir, folders)), None)
+
+
+def nvrtc_shims() -> str:
+    """The folder of our stand-ins for the standard headers, which NVRTC lacks."""
+    return os.path.join(get_include(), "cuda_mdspan/detail/nvrtc")
+
+
 def system_folders() -> list[str]:
-    """The include path that every compile gets, after the user's own."""
-    return [get_include(), *map(find_headers, PACKAGES)]
+    """The include path that every compile gets, after the user's own and the target's shims."""
+    return [get_include(), *map(find_headers, PACKAGES), *filter(None, [find_cupy_headers()])]
 
 
 def headers_for(names: Sequence[str]) -> list[str]:
@@ -63,34 +94,3 @@ def headers_for(names: Sequence[str]) -> list[str]:
 
 def headers_for_parameters(code: str) -> list[str]:
     return [header for header, (_, words) in _HEADERS.items() if any(map(code.count, words))]
-
-
-def include_lines(headers: Sequence[str], options: Options) -> str:
-    """Includes `headers` out of reach of the macros in `options`, such as N, that are names in ours."""
-    hidden = _clashing_macros(options) if headers else {}
-    lines = [*(f"#undef {name}\n" for name in hidden), *(f"#include <{header}>\n" for header in headers)]
-    return "".join([*lines, *(f"#define {name}{rest}\n\n" for name, rest in hidden.items())])
-
-
-def early_macros(options: Options) -> list[Any]:
-    """The macros in `options` that `include_lines` does not define. T would break NVRTC's own header too."""
-    late = {} if options.get("pre_include") else _clashing_macros(options)
-    return [macro.given for macro in macros(options) if macro.name not in late]
-
-
-def _clashing_macros(options: Options) -> dict[str, str]:
-    undone = options.get("undefine_macro", ())
-    return {
-        macro.name: macro.definition
-        for macro in macros(options)
-        if macro.name in _our_words() and macro.name not in ([undone] if isinstance(undone, str) else undone)
-    }
-
-
-@functools.cache
-def _our_words() -> frozenset[str]:
-    """The identifiers in our headers, but for those that configure a header."""
-    text = "\n".join(path.read_text("utf-8") for path in Path(get_include()).rglob("*.cuh"))
-    settings = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*#\s*(?:if|elif).*", text)))
-    words = re.findall(r"\b(?!CCCL_)[A-Za-z]\w*", re.sub(r"//.*", "", text))
-    return frozenset(words) - frozenset(settings)

@@ -12,7 +12,7 @@ from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 
 _MOST_HEADERS = 4  # One takes up to 300 MB.
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
-_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups"
+_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups|(algorithm|array|complex|tuple)$"
 
 
 class Precompiled:
@@ -25,7 +25,7 @@ class Precompiled:
 
 
 def leading_includes(text: str, user_folders: Sequence[str], system_folders: Sequence[str]) -> list[str]:
-    """The system headers that the source starts with, if they are worth precompiling.
+    """The system headers that the source starts with, in order.
 
     Nothing of the user's comes before these, so to include them early changes nothing. The user's own
     headers are never precompiled, because NVRTC does not notice when one changes.
@@ -38,7 +38,7 @@ def leading_includes(text: str, user_folders: Sequence[str], system_folders: Seq
         if not any(Path(folder, header).exists() for folder in system_folders):
             break
         headers.append(header)
-    return headers if is_worth_it(headers) else []
+    return headers
 
 
 def is_worth_it(headers: Sequence[str]) -> bool:

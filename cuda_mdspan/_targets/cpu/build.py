@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
+from cuda_mdspan._compile.implied import missing_headers, supplying
 from cuda_mdspan._compile.includes import Stamps, stamp_includes
 from cuda_mdspan._compile.precompiled import Precompiled, PrecompiledHeaders
 from cuda_mdspan._targets.cpu.compiler import Compiler
@@ -48,18 +49,18 @@ class Unit(NamedTuple):
         """`finish` takes the object file and the log. A failure raises Rejected, with the bare log."""
 
         def run() -> tuple[Compiled, Stamps]:
-            code, log, stamps = self._compile()
+            code, log, stamps = supplying(self._compile, _missing)
             return finish(code, log), stamps
 
         key = hashlib.sha256(ascii((self, header_folders())).encode()).digest()
         return cached(f"{label} for the CPU", None if "__has_include" in self.code else key, run)
 
-    def _compile(self) -> tuple[bytes, str, Stamps]:
+    def _compile(self, lines: Sequence[str]) -> tuple[bytes, str, Stamps]:
         with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as name:
             folder = Path(name)
             prefix, unit, output = folder / ".prefix.h", folder / ".unit.cpp", folder / ".unit.o"
             prefix.write_text(self.prefix)
-            unit.write_bytes(self.code.encode())
+            unit.write_bytes("".join([*lines, self.code]).encode())
             header = self._find_precompiled(prefix)
             if header:
                 Path(f"{prefix}.gch").symlink_to(header.path)
@@ -87,6 +88,13 @@ class Unit(NamedTuple):
         included = {path for path in _prerequisites(rule) if not path.startswith(str(source.parent))}
         included |= {path for path, stamp in (header.stamps if header else {}).items() if stamp}
         return log, stamp_includes(included, self.user_folders, system_roots(self.compiler), started)
+
+
+def _missing(log: str) -> list[str]:
+    """The lines that the code lacks. One written for NVRTC may define int64_t, and not as the C library does."""
+    own = re.findall(r"(?:conflicting declaration|typedef redefinition).*\b(u?int\d+_t|u?intptr_t)\b", log)
+    lines = [f"#include <{header}>\n" for header in missing_headers(log)]
+    return lines + [f"#define {name} cuda_mdspan_{name}\n" for name in own]
 
 
 def _prerequisites(rule: Path) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuda_mdspan._compile.options import Options, macros
+from cuda_mdspan._compile.macros import early_macros
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._targets.cpu.compiler import Compiler
 
@@ -20,6 +21,7 @@ _ALWAYS = (
     "-Wno-attributes",
     "-Wno-psabi",
     "-Wno-narrowing",
+    "-Wno-register",
     "-Wno-return-type",  # A function that does run off its end fails the launch.
 )
 _GCC = (
@@ -55,7 +57,7 @@ def base_flags(compiler: Compiler, options: Options, check_bounds: bool) -> list
 def preprocessor_flags(options: Options) -> list[str]:
     """What may change the meaning of a header."""
     return [
-        *(f"-D{text}" for text in _texts("define_macro", [macro.text for macro in macros(options)])),
+        *(f"-D{text}" for text in _texts("define_macro", [macro.text for macro in early_macros(options)])),
         *(f"-U{name}" for name in _texts("undefine_macro", options.get("undefine_macro", []))),
         *(f"-I{folder}" for folder in options["include_path"]),
     ]

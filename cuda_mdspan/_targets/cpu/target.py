@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.headers import include_lines
+from cuda_mdspan._compile.headers import nvrtc_shims
 from cuda_mdspan._compile.includes import as_prefixes
+from cuda_mdspan._compile.macros import definitions, include_lines
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import leading_includes
 from cuda_mdspan._compile.source import Source
@@ -63,9 +64,11 @@ class CpuTarget:
     def _unit(self, names: list[str], questions: str, headers: Sequence[str], changes: Options) -> build.Unit:
         user_folders = self._source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
-            headers = [*leading_includes(self._source.text, user_folders, build.header_folders()), *headers]
+            known = [*build.header_folders(), nvrtc_shims()]  # The last has the standard's names.
+            headers = [*leading_includes(self._source.text, user_folders, known), *headers]
         source = Source(self._source.text, self._path, is_file=True)
-        code = include_lines(headers, self._options) + source.for_compiler(self._options)
+        code = include_lines(headers, self._options) + definitions(self._options)
+        code += source.for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
         for at, name in enumerate(names):
             code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy
 import io
 import os
 import re
@@ -16,9 +17,11 @@ from cuda.core.utils import make_program_cache_key
 
 from cuda_mdspan._compile import diagnostics
 from cuda_mdspan._compile.cache import Compiled, cached
-from cuda_mdspan._compile.headers import early_macros, include_lines, system_folders
+from cuda_mdspan._compile.headers import find_optional, nvrtc_shims, system_folders
+from cuda_mdspan._compile.implied import missing_headers, supplying
 from cuda_mdspan._compile.includes import Stamps, are_certain, as_uncertain, stamp_includes
-from cuda_mdspan._compile.options import Options, macros
+from cuda_mdspan._compile.macros import definitions, early_macros, include_lines, macros
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import PrecompiledHeaders, is_worth_it, leading_includes
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import CompileError
@@ -52,27 +55,33 @@ class Unit:
     def __init__(
         self, source: Source, options: Options, headers: Sequence[str], questions: str, names: Sequence[str]
     ) -> None:
-        self._source, self._names = source, list(names)
+        self._source, self._names, self._given = source, list(names), options
+        self._system_folders = [nvrtc_shims(), *system_folders()]
         self._user_folders = source.user_folders(options)
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
         self._options = {"device_as_default_execution_space": True, **options, "name": source.path}
-        self._options["include_path"] = [*options["include_path"], *system_folders()]
+        self._options["include_path"] = [*options["include_path"], *self._system_folders]
         if "define_macro" in options:
-            self._options["define_macro"] = early_macros(options) or None
+            self._options["define_macro"] = [macro.given for macro in early_macros(options)] or None
         pre_includes = options.get("pre_include") or []
         self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
         self._macros = [str(macro.text) for macro in macros(options)]
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
-        leading = leading_includes(source.text, self._user_folders, system_folders())
+        leading = leading_includes(source.text, self._user_folders, self._system_folders)
         ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
         prefix = [*dict.fromkeys(ours), *leading, *(header for header in headers if header not in ours)]
         self._prefix = include_lines(prefix, options)
         self._precompiles = is_worth_it(prefix) and not options.get("pre_include")
-        self._code = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles + source.for_compiler(options)
-        self._code += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
+        self._head = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles
+        self._body = definitions(options) + source.for_compiler(options)
+        self._body += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
+
+    @property
+    def _code(self) -> str:
+        return self._head + self._body
 
     def compile(self) -> Compiled:
-        return cached(f"{self._source.name} for {self._options['arch']}", self._cache_key(), self._compile)
+        return cached(f"{self._source.name} for {self._options['arch']}", self._cache_key(), self._supply)
 
     def _cache_key(self) -> bytes | None:
         if not self._is_ours or "__has_include" in self._source.text:
@@ -89,14 +98,25 @@ class Unit:
             )
         return key
 
+    def _supply(self) -> tuple[Compiled, Stamps]:
+        return supplying(lambda supplied: self._with(supplied)._compile(), _missing)
+
+    def _with(self, supplied: Sequence[str]) -> "Unit":
+        """The same unit with more headers, and with more folders, which are the absolute paths."""
+        unit, folders = copy.copy(self), [*filter(os.path.isabs, supplied)]
+        unit._head += include_lines([each for each in supplied if each not in folders], self._given)
+        unit._system_folders = self._system_folders + folders
+        unit._options = self._options | {"include_path": self._options["include_path"] + folders}
+        return unit
+
     def _compile(self) -> tuple[Compiled, Stamps]:
-        started, scan = time.time_ns(), Scan(self._user_folders, system_folders())
+        started, scan = time.time_ns(), Scan(self._user_folders, self._system_folders)
         compiled = self._run_precompiled(scan) if self._is_ours and self._precompiles else None
         return compiled or self._run(self._code, self._names)[0], self._stamp(scan, self._code, started)
 
     def _stamp(self, scan: Scan, code: str, started: int) -> Stamps:
         scan.follow(code, self._pre_includes, self._macros)
-        stamps = stamp_includes(scan.files, self._user_folders, system_folders(), started)
+        stamps = stamp_includes(scan.files, self._user_folders, self._system_folders, started)
         return stamps if scan.is_complete else as_uncertain(stamps)
 
     def _run_precompiled(self, scan: Scan) -> Compiled | None:
@@ -145,6 +165,11 @@ class Unit:
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
         said = log.getvalue()
         return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(said)), said
+
+
+def _missing(log: str) -> list[str]:
+    headers = re.findall(r'cannot open source file "([^"]+)"', log)
+    return [*missing_headers(log), *filter(None, map(find_optional, headers))]
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 NVRTC has no -M, and its time trace loses files in ordinary cases. So every include directive is followed,
 whatever conditions surround it, to every file that it could name. That finds too many and never too few.
+The exception is where NVIDIA's headers name a standard one, which nearly all do for other compilers: our shim
+counts, and not the half of libcu++ that it may forward to.
 """
 
 import contextlib
@@ -11,6 +13,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuda_mdspan._compile.headers import nvrtc_shims
 from cuda_mdspan._compile.includes import as_prefixes
 from cuda_mdspan._model.process import pass_on_interruption
 
@@ -35,6 +38,9 @@ class Scan:
         self.has_user_files = False
         self._folders, self._system = [*user_folders, *system_folders], as_prefixes(system_folders)
         self._names: set[str] = set()
+        self._shims = os.path.join(nvrtc_shims(), "")
+        self._standard = _standard_headers()
+        self._visited: set[str] = set()
         self._places: set[tuple[int, ...]] = set()
 
     def follow(self, code: str, first: Sequence[str] = (), macros: Sequence[str] = ()) -> None:
@@ -56,9 +62,10 @@ class Scan:
     def _visit(self, pending: list[str]) -> None:
         while pending:
             path = pending.pop()
-            if path in self.files or not os.path.isfile(path):
+            if path in self._visited or not os.path.isfile(path):
                 continue
             self.files.add(path)
+            self._visited.add(path)
             is_system = path.startswith(self._system)
             self.has_user_files |= not is_system
             beside, status = os.path.dirname(path), os.stat(path)
@@ -67,7 +74,12 @@ class Scan:
                 continue
             self._places.add(place)
             names = _names_in_file(path, (*place, status.st_size, status.st_ctime_ns), is_system)
-            pending += [os.path.join(beside, name) for name in names] + self._search(names)
+            pending += [os.path.join(beside, name) for name in names] 
+            if is_system and not path.startswith(self._shims):
+                standard = self._standard.intersection(names)
+                self.files.update(self._shims + name for name in standard)
+                names = [name for name in names if name not in standard]
+            pending += self._search(names)
 
     def _search(self, names: Sequence[str]) -> list[str]:
         """The paths along the include path for those of `names` that are new."""
@@ -75,6 +87,11 @@ class Scan:
         fresh = [name for name in names if name and name not in self._names]
         self._names.update(fresh)
         return [os.path.join(folder, name) for name in fresh for folder in self._folders]
+
+
+@functools.cache
+def _standard_headers() -> frozenset[str]:
+    return frozenset(entry.name for entry in os.scandir(nvrtc_shims()) if entry.is_file())
 
 
 def _names_in_file(path: str, version: tuple[int, ...], is_system: bool) -> Sequence[str]:

@@ -41,7 +41,6 @@ T update(T* address, Change change) {
 
 CUDA_MDSPAN_INTEGERS(CUDA_MDSPAN_UPDATE, atomicAdd, 0ull + old + value)
 CUDA_MDSPAN_ATOMIC(atomicAdd, float, old + value)
-CUDA_MDSPAN_ATOMIC(atomicAdd, double, old + value)
 CUDA_MDSPAN_ATOMIC(atomicSub, int, 0u + old - value)
 CUDA_MDSPAN_ATOMIC(atomicSub, unsigned, old - value)
 CUDA_MDSPAN_INTEGERS(CUDA_MDSPAN_UPDATE, atomicExch, value)
@@ -56,6 +55,13 @@ CUDA_MDSPAN_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 
 CUDA_MDSPAN_INTEGERS(CUDA_MDSPAN_SWAP, atomicCAS, )
 CUDA_MDSPAN_SWAP(atomicCAS, unsigned short, )
 
+// A source may define its own for `__CUDA_ARCH__ < 600`, which is true here. A template gives way to that.
+#define CUDA_MDSPAN_DEFAULT(...)                                                                             \
+  template <class = void>                                                                                    \
+  CUDA_MDSPAN_UPDATE(__VA_ARGS__)
+CUDA_MDSPAN_SCOPES(CUDA_MDSPAN_DEFAULT, atomicAdd, double, old + value)
+
+#undef CUDA_MDSPAN_DEFAULT
 #undef CUDA_MDSPAN_ALL_INTEGERS
 #undef CUDA_MDSPAN_INTEGERS
 #undef CUDA_MDSPAN_ATOMIC

@@ -6,8 +6,8 @@
 // Kernels and constants are marked as retained. Unlike a section or a visibility, that holds for templates
 // and for static names. A compiler that was built without it ignores it, and leaves the alignments to tell.
 // cuda_mdspan/_targets/cpu/objects.py looks for these marks.
-#define __global__ __attribute__((used, retain, aligned(256)))
-#define __constant__ __attribute__((used, retain, aligned(2048)))
+#define __global__ __attribute__((__used__, __retain__, __aligned__(256)))
+#define __constant__ __attribute__((__used__, __retain__, __aligned__(2048)))
 #define __host__
 #define __device__
 #define __managed__
@@ -19,7 +19,7 @@
 // It must be empty, since the C++ library writes __attribute__((__noinline__)).
 #define __noinline__
 #define __inline_hint__
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
 #define __maxnreg__(count)
 #ifdef __clang__
 #define __launch_bounds__(...)

@@ -1,0 +1,1 @@
+#error The CPU target cannot run cuda::barrier.

@@ -1,0 +1,4 @@
+// libcu++ defines these macros under NVRTC.
+#pragma once
+
+#include <cuda/std/climits>

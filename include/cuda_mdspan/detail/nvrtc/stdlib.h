@@ -1,0 +1,8 @@
+// malloc, free and abs are built in.
+#pragma once
+
+#include <sys/types.h>
+
+#define EXIT_SUCCESS 0
+#define EXIT_FAILURE 1
+#define RAND_MAX 2147483647
