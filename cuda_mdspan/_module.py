@@ -3,12 +3,13 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
 from cuda_mdspan._catalog.shapes import Shapes, read_shapes
 from cuda_mdspan._compile.includes import are_current, own_headers, require_same
+from cuda_mdspan._compile.linking import Linked, from_state, read_link
 from cuda_mdspan._compile.options import Options, read_options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._kernel import Kernel
@@ -26,11 +27,15 @@ class Module:
     Parameters
     ----------
     source : str
-        Ordinary CUDA C++, in C++17 or newer. The CUDA, CCCL and ``cuda_mdspan`` headers need no flags.
-    options : cuda.core.ProgramOptions or dict, optional
-        A dict holds the same fields, and needs no GPU to construct.
+        Ordinary CUDA C++. The standard, CUDA, CCCL, CuPy and ``cuda_mdspan`` headers need no flags.
+    options : sequence of str, cuda.core.ProgramOptions or dict, optional
+        Flags as CuPy and nvcc take them, or fields. A dict holds the fields of ``ProgramOptions``, needs no
+        GPU to construct, and may give ``define_macro`` as a dict.
     name_expressions : sequence of str
         Template instantiations to compile with the plain kernels, so that all share the variables.
+    link : sequence of str, path or cuda.core.ObjectCode, optional
+        What defines the functions and variables that the source only declares: other sources, which get the
+        same options, or relocatable code. A file's suffix says which it is.
     target : {"cuda", "cpu"}, optional
         By default ``CUDA_MDSPAN_TARGET``, or else "cuda".
     check_bounds : bool, optional
@@ -51,38 +56,35 @@ class Module:
     def __init__(
         self,
         source: str,
-        options: Any | Mapping[str, Any] | None = None,
+        options: Any | Mapping[str, Any] | Sequence[str] | None = None,
         *,
         name_expressions: Iterable[str] = (),
+        link: Iterable[Any] = (),
         target: str | None = None,
         check_bounds: bool | None = None,
         track_writes: bool | None = None,
     ) -> None:
-        fields = read_options(options)
+        linked = read_link(link)
+        fields = read_options(options, links=bool(linked))
         text = Source.from_string(source, fields.get("name"))
-        self._compile(text, fields, name_expressions, target, check_bounds, track_writes)
+        self._compile(text, fields, name_expressions, target, check_bounds, track_writes, linked)
 
     @classmethod
     def from_file(
         cls,
         path: str | os.PathLike[str],
-        options: Any | Mapping[str, Any] | None = None,
+        options: Any | Mapping[str, Any] | Sequence[str] | None = None,
         *,
         name_expressions: Iterable[str] = (),
+        link: Iterable[Any] = (),
         target: str | None = None,
         check_bounds: bool | None = None,
         track_writes: bool | None = None,
     ) -> Self:
         """Compile a file. Its quoted includes are looked for beside it. The rest is as for `Module`."""
-        module = cls.__new__(cls)
-        module._compile(
-            Source.from_file(path),
-            read_options(options),
-            name_expressions,
-            target,
-            check_bounds,
-            track_writes,
-        )
+        module, linked = cls.__new__(cls), read_link(link)
+        source, fields = Source.from_file(path), read_options(options, links=bool(linked))
+        module._compile(source, fields, name_expressions, target, check_bounds, track_writes, linked)
         return module
 
     def _compile(
@@ -93,11 +95,12 @@ class Module:
         target: str | None,
         check_bounds: Any,
         track_writes: bool | None = None,
+        link: Sequence[Linked] = (),
     ) -> None:
         names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
         target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
         check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
-        self._source = source
+        self._source, self._link = source, link
         self._settings = {
             "options": options,
             "names": names,
@@ -109,7 +112,7 @@ class Module:
         self._kernels: dict[tuple[str, Shapes], Kernel] = {}
         with no_fork():
             self._catalog = Catalog(
-                make_target(target, source, options, check_bounds), source, names, self._lock, track_writes
+                make_target(target, source, options, check_bounds, link), source, names, self._lock, track_writes
             )
         self._headers = own_headers(self._catalog.stamps)
 
@@ -168,6 +171,7 @@ class Module:
             if held := ", ".join(self._catalog.variables.arrays):
                 raise Error(f"{held} holds an address, which means nothing when unpickled.")
             state = {"version": VERSION, "source": vars(self._source), "settings": self._settings}
+            state["link"] = [vars(each) for each in self._link]
             return state | {"headers": self._headers, "values": dict(self._catalog.variables.values)}
 
     def __setstate__(self, state: Any) -> None:
@@ -179,7 +183,11 @@ class Module:
             source, headers = Source(**state["source"]), state["headers"]
             # The original's directory may be another machine's. The same headers may then be here.
             is_there = are_current({path: stamp for path, _, stamp in headers})
-            self._compile(source if is_there else source.from_here(), **state["settings"])
+            link = [from_state(each) for each in state.get("link", ())]
+            if not is_there:
+                source = source.from_here()
+                link = [each.from_here() if isinstance(each, Source) else each for each in link]
+            self._compile(source, link=link, **state["settings"])
             require_same(headers, self._headers)
             values = state["values"]
         for name, data in values.items():

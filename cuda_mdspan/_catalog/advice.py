@@ -20,7 +20,8 @@ _SPELLINGS = {"True": "true", "False": "false"} | {
 def overloaded(name: str) -> CompileError:
     return CompileError(
         f"The name {name} does not say which kernel is meant. If it is overloaded, rename one. "
-        'If it is extern "C" inside a namespace, give the namespace too.'
+        'If it is extern "C" inside a namespace, give the namespace too. '
+        "If a linked source defines it, declare it in the module's own."
     )
 
 

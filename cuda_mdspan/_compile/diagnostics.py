@@ -50,6 +50,13 @@ _HINTS = {
         "Only some Blackwell GPUs have that instruction, and only if `arch` names one with a final 'a', "
         "as {'arch': 'sm_100a'} does."
     ),
+    r"texture is not a template|'texture' does not name a type": (
+        "CUDA 12 removed texture references. Take a cudaTextureObject_t parameter, and pass a cm.Texture."
+    ),
+    r"Unresolved extern function": "Pass the source or the code that defines it in link=[...].",
+    r"requires separate compilation mode|device-side kernel launch could not": (
+        "For kernels that launch kernels, add the flag -rdc=true."
+    ),
     r"without execution space annotations": "Mark a kernel __global__, and what it calls __device__.",
 }
 

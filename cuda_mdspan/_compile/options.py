@@ -20,7 +20,7 @@ Options = dict[str, Any]
 _NOT_RUNNABLE = ("link_time_optimization", "gen_opt_lto", "fdevice_syntax_only")
 
 
-def read_options(options: object) -> Options:
+def read_options(options: object, *, links: bool = False) -> Options:
     """The fields that were set, with `include_path` as a list of absolute paths."""
     known = [field.name for field in dataclasses.fields(ProgramOptions)]
     if isinstance(options, ProgramOptions):
@@ -40,7 +40,7 @@ def read_options(options: object) -> Options:
     for name in fields:
         if name not in known:
             raise ArgumentError(f"ProgramOptions has no field {name!r}. Its fields are: {', '.join(known)}.")
-        if name in _NOT_RUNNABLE and fields[name]:
+        if name in _NOT_RUNNABLE and fields[name] and not (links and name == "link_time_optimization"):
             raise ArgumentError(f"With the option {name}, the compiler makes no code that can be launched.")
     if not isinstance(fields.get("name", ""), str):
         raise ArgumentError(f"The option name must be a str, not {type_name(fields['name'])}.")

@@ -10,6 +10,7 @@ _RELOCATIONS = {4: struct.Struct("<Q2I8x"), 9: struct.Struct("<Q2I")}  # by the 
 _SYMBOL_TABLE, _NO_BITS = 2, 8
 
 OBJECT, FUNCTION, _SECTION_SYMBOL = 1, 2, 3
+GLOBAL = 1
 
 
 class Section(NamedTuple):
@@ -35,6 +36,7 @@ class Symbol(NamedTuple):
     section: Section
     value: int
     size: int
+    binding: int
 
     def read(self, code: bytes) -> bytes:
         """The symbol's initial contents."""
@@ -56,7 +58,7 @@ def symbols(code: bytes) -> list[Symbol]:
     """The whole symbol table, in the order by which relocations count."""
     parts = sections(code)
     return [
-        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, at, parts[at], value, size)
+        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, at, parts[at], value, size, info >> 4)
         for table in parts
         if table.type == _SYMBOL_TABLE
         for name, info, other, index, value, size in _SYMBOL.iter_unpack(table.read(code))

@@ -1,5 +1,8 @@
 """The way in to the targets. The CPU's is imported only when it is wanted."""
 
+from collections.abc import Sequence
+
+from cuda_mdspan._compile.linking import Linked
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._model.errors import ArgumentError
@@ -10,13 +13,13 @@ from cuda_mdspan._targets.protocol import Image, Target
 __all__ = ["CoreFunction", "Image", "Target", "find_compiler", "make_target"]
 
 
-def make_target(name: str, source: Source, options: Options, check_bounds: bool | None) -> Target:
+def make_target(name: str, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked] = ()) -> Target:
     if name == "cuda":
-        return GpuTarget(source, options, check_bounds)
+        return GpuTarget(source, options, check_bounds, link)
     if name == "cpu":
         from cuda_mdspan._targets.cpu.target import CpuTarget
 
-        return CpuTarget(source, options, check_bounds)
+        return CpuTarget(source, options, check_bounds, link)
     raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")
 
 

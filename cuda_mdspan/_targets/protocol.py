@@ -30,7 +30,7 @@ class Image(Protocol):
 
 
 class Target(Protocol):
-    """Compiles one module's source. It is made from a Source, its Options, and `check_bounds` or None."""
+    """Compiles one module's source. It is made from a Source, its Options, `check_bounds` and `link`."""
 
     #: A function of this type with no code checks a variable's value as this target's kernels would.
     function_type: type[Function]
@@ -41,6 +41,7 @@ class Target(Protocol):
         """Compiles `reflection.HEADER`, `headers`, the source and `questions`, in that order.
 
         Each of `kernels` is an address, such as `&k<int>`, whose symbol is reported. Raises `Rejected`.
+        The result holds what is linked too, unless it serves only to answer `questions` about no kernel.
         `changes` replace options, such as `debug`, for code that will not be loaded.
         """
 

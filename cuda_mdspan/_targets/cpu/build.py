@@ -103,9 +103,19 @@ def _prerequisites(rule: Path) -> list[str]:
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words[1:]]
 
 
+def merge(compiler: Compiler, label: str, objects: Sequence[bytes]) -> Compiled:
+    """One object file of several. A failure raises Rejected, with the bare log."""
+    return _link(compiler, f"the link of {label}", objects, ["-r", "-nostdlib"])
+
+
 def link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequence[str]) -> bytes:
     """A shared library of object files and other libraries. A failure raises Rejected, with the bare log."""
+    # A kernel may share its name with a function of the C library, so the library's own names come first.
+    flags = ["-shared", "-pthread", "-Wl,-Bsymbolic,--no-undefined,-z,noexecstack", *flags]
+    return _link(compiler, f"the library of {label}", inputs, flags).code
 
+
+def _link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequence[str]) -> Compiled:
     def run() -> tuple[Compiled, Stamps]:
         with tempfile.TemporaryDirectory(prefix="cuda-mdspan-") as folder:
             paths = [Path(folder, f"{number}.o") for number in range(len(inputs))]
@@ -117,8 +127,6 @@ def link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequenc
                 raise Rejected(log.replace(f"{folder}/", ""))
             return Compiled(output.read_bytes(), {}, ""), {}
 
-    # A kernel may share its name with a function of the C library, so the library's own names come first.
-    flags = ["-shared", "-pthread", "-Wl,-Bsymbolic,--no-undefined,-z,noexecstack", *flags]
     digests = [hashlib.sha256(code).hexdigest() for code in inputs]
     key = hashlib.sha256(ascii((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
-    return cached(f"the library of {label}", key.digest(), run).code
+    return cached(label, key.digest(), run)

@@ -9,6 +9,7 @@ from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import nvrtc_shims
 from cuda_mdspan._compile.includes import as_prefixes
+from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbols, require_single
 from cuda_mdspan._compile.macros import definitions, include_lines
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import leading_includes
@@ -36,39 +37,58 @@ _read = functools.lru_cache(maxsize=4)(ObjectFile)
 class CpuTarget:
     function_type: type[Function] = Function
 
-    def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
+    def __init__(self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]) -> None:
         self._source, self._options = source, options
+        if binary := next((each for each in link if isinstance(each, Binary)), None):
+            raise CompileError(
+                f"The CPU target cannot run {binary.name}, which was compiled for a GPU. Link its source."
+            )
+        self._linked = [each for each in link if isinstance(each, Source)]
         self._check_bounds = check_bounds is None or bool(check_bounds)
         self._first_headers = [_PRELUDE, reflection.HEADER, *[_BOUNDS_HEADER] * self._check_bounds]
         self._compiler = host_compiler()
         self.runner = runner_for(self._compiler)
         self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
         # The compiler quotes a line, and a debugger shows it, only from a file.
-        self._path = source.shown_name({"lineinfo": True})
+        self._paths = {each: each.shown_name({"lineinfo": True}) for each in (source, *self._linked)}
         self._libraries: dict[bytes, Library] = {}
 
     def compile(
         self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), **changes: object
     ) -> Compiled:
-        names = list(dict.fromkeys(kernels))
+        main = self._compile(self._source, list(dict.fromkeys(kernels)), questions, headers, changes)
+        if not self._linked or changes or (questions and not kernels):
+            return main
+        others = self._compiled_links
+        try:
+            merged = build.merge(self._compiler, self._source.name, [each.code for each in (main, *others)])
+        except Rejected as error:
+            raise Rejected(self._did_not_link(error)) from None
+        return combine(main, others, merged)
 
+    @functools.cached_property
+    def _compiled_links(self) -> list[Compiled]:
+        return [self._compile(each, [], "", (), {}) for each in self._linked]
+
+    def _compile(
+        self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options
+    ) -> Compiled:
         def finish(code: bytes, log: str) -> Compiled:
             symbols = {name: _read(code).pointee(f"cuda_mdspan_kernel_{at}") for at, name in enumerate(names)}
             return Compiled(code, symbols, diagnostics.tidy(self._with_own_name(log)))
 
         try:
-            return self._unit(names, questions, headers, changes).compile(self._source.name, finish)
+            return self._unit(source, names, questions, headers, changes).compile(source.name, finish)
         except Rejected as error:
-            raise diagnostics.rejection(self._source.name, self._with_own_name(str(error))) from None
+            raise diagnostics.rejection(source.name, self._with_own_name(str(error))) from None
 
-    def _unit(self, names: list[str], questions: str, headers: Sequence[str], changes: Options) -> build.Unit:
-        user_folders = self._source.user_folders(self._options)
+    def _unit(self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options) -> build.Unit:
+        user_folders = source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
             known = [*build.header_folders(), nvrtc_shims()]  # The last has the standard's names.
-            headers = [*leading_includes(self._source.text, user_folders, known), *headers]
-        source = Source(self._source.text, self._path, is_file=True)
+            headers = [*leading_includes(source.text, user_folders, known), *headers]
         code = include_lines(headers, self._options) + definitions(self._options)
-        code += source.for_compiler(self._options)
+        code += Source(source.text, self._paths[source], is_file=True).for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
         for at, name in enumerate(names):
             code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"
@@ -82,11 +102,17 @@ class CpuTarget:
             prefix=include_lines(self._first_headers, self._options),
             may_precompile=not preprocessor,
             user_folders=user_folders,
-            late_flags=[f"-iquote{self._source.folder or '.'}", *flags.pre_include_flags(self._options)],
+            late_flags=[f"-iquote{source.folder or '.'}", *flags.pre_include_flags(self._options)],
         )
 
     def _with_own_name(self, text: str) -> str:
-        return text.replace(self._path, self._source.name)
+        for source, path in self._paths.items():
+            text = text.replace(path, source.name)
+        return text
+
+    def _did_not_link(self, error: Rejected) -> str:
+        advice = "\nPass what defines it in link=[...]." * ("undefined reference" in str(error))
+        return f"{self._source.name} did not link:\n{self._with_own_name(str(error)).strip()}{advice}"
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
         return _read(compiled.code).kernels()
@@ -103,8 +129,7 @@ class CpuTarget:
             inputs = [code, self.runner.code]
             linked = build.link(self._compiler, self._source.name, inputs, [*aliases, "-Wl,--wrap=exit"])
         except Rejected as error:
-            log = self._with_own_name(str(error))
-            raise CompileError(f"{self._source.name} did not link:\n{log}") from None
+            raise CompileError(self._did_not_link(error)) from None
         debug = bool(self._options.get("debug"))
         library = Library(linked, _FIND_DYNAMIC_SHARED, keep_file=debug)
         return self._libraries.setdefault(code, library)
@@ -127,6 +152,7 @@ class CpuTarget:
 class CpuImage:
     def __init__(self, target: CpuTarget, code: bytes, library: Library) -> None:
         self._target, self._code, self._library = target, code, library
+        self._repeated = repeated_symbols(code)
 
     def function(
         self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
@@ -142,7 +168,9 @@ class CpuImage:
         return True  # Constants are known by their sections.
 
     def write(self, symbol: str, data: bytes) -> None:
+        require_single(symbol, self._repeated)
         ctypes.memmove(self._library.address(symbol), data, len(data))
 
     def read(self, symbol: str, size: int) -> bytes:
+        require_single(symbol, self._repeated)
         return ctypes.string_at(self._library.address(symbol), size)

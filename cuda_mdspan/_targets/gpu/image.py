@@ -10,6 +10,7 @@ from cuda.bindings import driver
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.devices import arch_of
+from cuda_mdspan._compile.linking import require_single
 from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
 from cuda_mdspan._launch.native import check_status, current_device, on_device
 from cuda_mdspan._model.errors import LaunchError
@@ -31,6 +32,7 @@ class Code(NamedTuple):
     for_device: Callable[[int], tuple[bytes, str]]
     may_write: Callable[[str], bool]
     managed: Container[str]
+    repeated: Container[str]
     #: Equal for images that may share a library.
     identity: object
 
@@ -95,6 +97,7 @@ class GpuImage:
         return int(address)
 
     def write(self, symbol: str, data: bytes) -> None:
+        require_single(symbol, self._code.repeated)
         with self._lock:
             self._note_launches()
             self._synchronize()
@@ -105,6 +108,7 @@ class GpuImage:
 
     def read(self, symbol: str, size: int) -> bytes:
         """The copy that kernels may have written, and the current device's if they may have written that."""
+        require_single(symbol, self._code.repeated)
         with self._lock:
             self._note_launches()
             mask, current = self._launched_on.get(symbol, self._launched_on[None]), current_device()

@@ -1,4 +1,4 @@
-"""Compiles to a cubin with NVRTC, through cuda.core."""
+"""Compiles to a cubin or to LTO-IR with NVRTC, through cuda.core."""
 
 import atexit
 import contextlib
@@ -56,6 +56,7 @@ class Unit:
         self, source: Source, options: Options, headers: Sequence[str], questions: str, names: Sequence[str]
     ) -> None:
         self._source, self._names, self._given = source, list(names), options
+        self.kind = "ltoir" if options.get("link_time_optimization") else "cubin"
         self._system_folders = [nvrtc_shims(), *system_folders()]
         self._user_folders = source.user_folders(options)
         # Without this default, NVRTC 13.0 takes a generic lambda in a kernel for host code.
@@ -91,7 +92,7 @@ class Unit:
                 code=self._code,
                 code_type="c++",
                 options=ProgramOptions(**self._options),
-                target_type="cubin",
+                target_type=self.kind,
                 name_expressions=self._names,
                 # The included files are known only afterwards, so the entry itself lists and stamps them.
                 extra_digest=b"stamped",
@@ -161,10 +162,10 @@ class Unit:
         options = self._options | {"no_cache": True} | extra
         with _explained(self._source.name):
             # A traceback must not hold the Program: cuda.core 1.2 fails to collect one that is in a cycle.
-            result = Program(code, "c++", ProgramOptions(**options)).compile("cubin", names, log)
+            result = Program(code, "c++", ProgramOptions(**options)).compile(self.kind, names, log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
-        said = log.getvalue()
-        return Compiled(_unescape_paths(bytes(result.code)), symbols, diagnostics.tidy(said)), said
+        said, made = log.getvalue(), bytes(result.code)
+        return Compiled(_unescape_paths(made) if self.kind == "cubin" else made, symbols, diagnostics.tidy(said)), said
 
 
 def _missing(log: str) -> list[str]:

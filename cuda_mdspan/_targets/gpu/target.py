@@ -9,16 +9,18 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.devices import arch_of, default_arch, has_cuda_started
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.includes import require_unchanged
+from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbols
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import Function, GpuFunction, current_device
 from cuda_mdspan._reflect import elf, patterns, reflection
 from cuda_mdspan._reflect.mangling import is_static_local, variable_name
-from cuda_mdspan._targets.gpu import nvrtc, ptx
+from cuda_mdspan._targets.gpu import linker, nvrtc, ptx
 from cuda_mdspan._targets.gpu.image import Code, GpuImage
 from cuda_mdspan._targets.protocol import AreConst
 
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/gpu.cuh"
+_LINKED_BOUNDS_HEADER = "cuda_mdspan/detail/bounds/gpu_linked.cuh"
 _IS_KERNEL, _IS_MANAGED = 0x10, 0x04
 
 # Whether an image has state, by its digest. That takes a compile, so it is None until there is a second.
@@ -28,8 +30,15 @@ _has_state: dict[bytes, bool | None] = {}
 class GpuTarget:
     function_type: type[Function] = GpuFunction
 
-    def __init__(self, source: Source, options: Options, check_bounds: bool | None) -> None:
-        self._source, self._options = source, options
+    def __init__(self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]) -> None:
+        self._source, self._options, self._linked = source, dict(options), link
+        if link:
+            self._options["relocatable_device_code"] = True
+        # The linker drops a function in LTO-IR that only a cubin calls.
+        if any(isinstance(each, Binary) and each.kind == "ltoir" for each in link):
+            self._options["link_time_optimization"] = True
+        self._links = bool(self._options.get("relocatable_device_code"))
+        self._compiled_links: dict[tuple[Source, str], Compiled] = {}
         self._check_bounds = bool(check_bounds)
         self._arch = re.sub("^compute_", "sm_", str(options["arch"])) if "arch" in options else default_arch()
         self._home = current_device() if has_cuda_started() else 0
@@ -42,19 +51,40 @@ class GpuTarget:
         # With both headers that ask questions, all the module's compiles share a precompiled header.
         headers = [reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds, *headers]
         options = self._options | {"arch": self._arch} | changes
-        compiled = nvrtc.Unit(self._source, options, headers, questions, kernels).compile()
+        if self._links and "debug" not in changes and (kernels or not questions):
+            compiled = self._link(nvrtc.Unit(self._source, options, headers, questions, kernels), options)
+        else:
+            options["link_time_optimization"] = None
+            compiled = nvrtc.Unit(self._source, options, headers, questions, kernels).compile()
         if kernels and not changes:
             self._requests[compiled.code] = kernels, questions
         return compiled
 
+    def _link(self, unit: nvrtc.Unit, options: Options) -> Compiled:
+        main, others = unit.compile(), []
+        inputs = [Binary(unit.kind, self._source.name, main.code)]
+        for each in self._linked:
+            if isinstance(each, Source):
+                others.append(self._compile_linked(each, options))
+                each = Binary(unit.kind, each.name, others[-1].code)
+            inputs.append(each)
+        return combine(main, others, linker.link(inputs, options))
+
+    def _compile_linked(self, source: Source, options: Options) -> Compiled:
+        key = source, options["arch"]
+        if key not in self._compiled_links:
+            headers = [_LINKED_BOUNDS_HEADER] * self._check_bounds
+            self._compiled_links[key] = nvrtc.Unit(source, options, headers, "", ()).compile()
+        return self._compiled_links[key]
+
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
-        functions = (each for each in elf.symbols(compiled.code) if each.type == elf.FUNCTION and each.shndx)
+        functions = (each for each in _own_symbols(compiled.code) if each.type == elf.FUNCTION and each.shndx)
         return [symbol.name for symbol in functions if symbol.other & _IS_KERNEL]
 
     def variable_symbols(self, compiled: Compiled) -> dict[str, bool]:
         return {
             symbol.name: "constant" in symbol.section.name
-            for symbol in elf.symbols(compiled.code)
+            for symbol in _own_symbols(compiled.code)
             if symbol.size and symbol.section.name in (".nv.global", ".nv.global.init", ".nv.constant3")
         }
 
@@ -80,7 +110,8 @@ class GpuTarget:
             return None if symbols is None else set(map(variable_name, symbols))
 
         def may_write(name: str) -> bool:
-            return (names := written()) is None or name in names
+            # The PTX of one source does not tell what the others write.
+            return bool(self._linked) or (names := written()) is None or name in names
 
         variables = {each: name for each in self.variable_symbols(compiled) if (name := variable_name(each))}
         identity = hashlib.sha256(compiled.code + repr(self._source).encode()).digest()
@@ -91,5 +122,10 @@ class GpuTarget:
             named = [name for symbol, name in variables.items() if not is_static_local(symbol)]
             _has_state[identity] = not all(are_const(named)) or any(map(may_write, statics))
         managed = {symbol.name for symbol in elf.symbols(compiled.code) if symbol.other & _IS_MANAGED}
-        code = Code(for_device, may_write, managed, identity if _has_state[identity] is False else object())
+        shared = identity if _has_state[identity] is False else object()
+        code = Code(for_device, may_write, managed, repeated_symbols(compiled.code), shared)
         return GpuImage(code, self._check_bounds)
+
+
+def _own_symbols(code: bytes) -> list[elf.Symbol]:
+    return [symbol for symbol in elf.symbols(code) if not linker.RUNTIME_SYMBOL.match(symbol.name)]

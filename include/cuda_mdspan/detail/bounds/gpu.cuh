@@ -16,7 +16,11 @@ struct gpu_failure {
 } // namespace cuda_mdspan::detail
 
 extern "C" {
+#ifdef CUDA_MDSPAN_LINKED
+extern __device__ cuda_mdspan::detail::gpu_failure cuda_mdspan_failure;
+#else
 __device__ cuda_mdspan::detail::gpu_failure cuda_mdspan_failure;
+#endif
 }
 
 __device__ inline cuda_mdspan::detail::call_log& cuda_mdspan::detail::current_call_log() {

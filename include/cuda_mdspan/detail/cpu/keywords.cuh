@@ -80,10 +80,10 @@ extern __thread const dim3 gridDim;
 inline constexpr int warpSize = 32;
 
 // The linker makes every `extern __shared__` array a name for this. It has room for the most that a GPU
-// gives a block, and for the margin that the runner watches.
+// gives a block, and for the margin that the runner watches. Linked sources all define it, so it is weak.
 extern "C" {
-alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
-[[gnu::visibility("default"), gnu::used, gnu::retain]] char* cuda_mdspan_find_dynamic_shared() {
+[[gnu::weak]] alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
+[[gnu::visibility("default"), gnu::used, gnu::retain, gnu::weak]] char* cuda_mdspan_find_dynamic_shared() {
   return cuda_mdspan_dynamic_shared;
 }
 }

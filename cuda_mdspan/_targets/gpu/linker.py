@@ -1,0 +1,107 @@
+"""Links relocatable code into a cubin with nvJitLink, through cuda.core."""
+
+import hashlib
+import os
+import re
+import struct
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuda import pathfinder
+from cuda.bindings import nvjitlink
+from cuda.core import Linker, LinkerOptions, ObjectCode
+
+from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.diagnostics import Rejected
+from cuda_mdspan._compile.implied import supplying
+from cuda_mdspan._compile.includes import Stamps, stamp_includes
+from cuda_mdspan._compile.linking import Binary
+from cuda_mdspan._compile.options import Options
+from cuda_mdspan._model.errors import CompileError
+from cuda_mdspan._model.process import pass_on_interruption
+from cuda_mdspan._reflect import elf
+from cuda_mdspan._reflect.mangling import demangle
+
+#: The device runtime's own kernels and variables, which are none of the user's.
+RUNTIME_SYMBOL = re.compile(r"cudartError|.*_cuda_device_runtime_cu_")
+
+_SHARED_OPTIONS = ("arch", "max_register_count", "debug", "lineinfo", "ptxas_options", "link_time_optimization")
+# These matter where the linker generates the code.
+_MATH_OPTIONS = {"ftz": True, "prec_div": False, "prec_sqrt": False, "fma": True}  # as in fast math
+_UNRESOLVED = r"(?:Undefined reference to|Unresolved extern (?:function|variable)) '([^']+)'"
+
+
+def link(inputs: Sequence[Binary], options: Options) -> Compiled:
+    """`options` are the compiler's, and the first input is the module's own source. Raises Rejected."""
+    settings = {name: options[name] for name in _SHARED_OPTIONS if options.get(name)}
+    if options.get("link_time_optimization"):
+        settings |= _MATH_OPTIONS if options.get("use_fast_math") else {}
+        settings |= {name: options[name] for name in _MATH_OPTIONS if name in options}
+
+    def run(libraries: Sequence[str]) -> tuple[Compiled, Stamps]:
+        started = time.time_ns()
+        code = _link([*inputs, *(Binary("library", at, Path(at).read_bytes()) for at in libraries)], settings)
+        stamps = stamp_includes(libraries, [], [*map(os.path.dirname, libraries)], started)
+        return Compiled(code, {}, ""), stamps
+
+    digests = [(each.kind, hashlib.sha256(each.code).hexdigest()) for each in inputs]
+    key = hashlib.sha256(ascii((_version(), settings, digests)).encode()).digest()
+    return cached(f"the link of {inputs[0].name}", key, lambda: supplying(run, _missing_libraries))
+
+
+def _version() -> object:
+    try:
+        return nvjitlink.version()
+    except Exception as error:
+        pass_on_interruption(error)
+        raise CompileError("Linking needs nvJitLink. Run `pip install nvidia-nvjitlink`.") from error
+
+
+def _missing_libraries(log: str) -> list[str]:
+    """The device runtime adds 200 kB and dozens of kernels, so only code that calls it gets it."""
+    if not any(re.match("_*cuda[A-Z]", name) for name in re.findall(_UNRESOLVED, log)):
+        return []
+    try:
+        return [pathfinder.find_static_lib("cudadevrt")]
+    except pathfinder.StaticLibNotFoundError:
+        raise CompileError("libcudadevrt.a was not found. Run `pip install nvidia-cuda-runtime`.") from None
+
+
+def _link(inputs: Sequence[Binary], settings: Options) -> bytes:
+    head = f"{inputs[0].name} did not link:\n"
+    if repeated := _defined_twice(inputs):
+        raise Rejected(head + "\n".join(repeated))
+    try:
+        objects = [getattr(ObjectCode, f"from_{each.kind}")(each.code, name=each.name) for each in inputs]
+        # nvJitLink's own cache would hold a second copy.
+        return bytes(Linker(*objects, options=LinkerOptions(**settings, no_cache=True)).link("cubin").code)
+    except Exception as error:
+        pass_on_interruption(error)
+        log = str(error).rpartition("error log:")[2].strip("\0\n ")
+    log = re.sub(r"'(_Z\w+)'", lambda found: f"'{demangle(found[1]) or found[1]}'", log)
+    if re.search(_UNRESOLVED, log):
+        log += (
+            "\nPass what defines it in link=[...]. Code that is compiled already must be relocatable, and "
+            'both sides must agree on extern "C".'
+        )
+    raise Rejected(head + log)
+
+
+def _defined_twice(inputs: Sequence[Binary]) -> list[str]:
+    """nvJitLink only prints this error, and goes on with one of the definitions."""
+    owners: dict[str, Binary] = {}
+    errors = []
+    for each in inputs:
+        for name in _strong_symbols(each):
+            if (first := owners.setdefault(name, each)) is not each:
+                errors.append(f"error: '{demangle(name) or name}' is defined in {first.name} and {each.name}")
+    return errors
+
+
+def _strong_symbols(binary: Binary) -> list[str]:
+    try:
+        symbols = elf.symbols(binary.code) if binary.kind == "cubin" else []
+    except (IndexError, ValueError, OverflowError, struct.error):
+        return []  # The linker says what is wrong with it.
+    return [symbol.name for symbol in symbols if symbol.shndx and symbol.binding == elf.GLOBAL]
