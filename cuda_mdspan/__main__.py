@@ -12,7 +12,7 @@ from cuda import core, pathfinder
 from cuda.bindings import driver, nvrtc
 
 from cuda_mdspan._compile import cache
-from cuda_mdspan._compile.headers import find_headers, get_include
+from cuda_mdspan._compile.headers import find_cupy_headers, find_headers, find_optional, get_include
 from cuda_mdspan._launch.native import why_unavailable
 from cuda_mdspan._model.errors import Error
 from cuda_mdspan._targets import find_compiler
@@ -35,6 +35,13 @@ def _nvrtc() -> str:
         raise Error("NVRTC was not found. Run `pip install nvidia-cuda-nvrtc`.") from None
     _, major, minor = nvrtc.nvrtcVersion()
     return f"{major}.{minor}, {path}"
+
+
+def _nvjitlink() -> str:
+    try:
+        return str(pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path)
+    except pathfinder.DynamicLibNotFoundError:
+        raise Error("nvJitLink was not found. Run `pip install nvidia-nvjitlink`.") from None
 
 
 def _cccl() -> str:
@@ -71,10 +78,13 @@ def _report() -> None:
         "Python": lambda: f"{platform.python_version()}, {sys.executable}",
         "Packages": lambda: ", ".join(f"{package} {_version(package)}" for package in _PACKAGES),
         "NVRTC": _nvrtc,
+        "nvJitLink": _nvjitlink,
         "Host compiler": find_compiler,
         "Our headers": get_include,
         "CCCL headers": _cccl,
         "CUDA headers": lambda: find_headers("cudart"),
+        "cuRAND": lambda: find_optional("curand_kernel.h") or "optional, from the package nvidia-curand",
+        "CuPy headers": lambda: find_cupy_headers() or "optional, from the package cupy-cuda13x",
         "GPUs": _gpus,
         "Cache": _cache,
     }

@@ -112,7 +112,11 @@ class Module:
         self._kernels: dict[tuple[str, Shapes], Kernel] = {}
         with no_fork():
             self._catalog = Catalog(
-                make_target(target, source, options, check_bounds, link), source, names, self._lock, track_writes
+                make_target(target, source, options, check_bounds, link),
+                source,
+                names,
+                self._lock,
+                track_writes,
             )
         self._headers = own_headers(self._catalog.stamps)
 

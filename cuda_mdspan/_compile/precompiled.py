@@ -12,7 +12,9 @@ from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 
 _MOST_HEADERS = 4  # One takes up to 300 MB.
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
-_WORTH_IT = r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups|(algorithm|array|complex|tuple)$"
+_WORTH_IT = (
+    r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups|(algorithm|array|complex|tuple)$"
+)
 
 
 class Precompiled:

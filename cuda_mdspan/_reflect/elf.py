@@ -58,7 +58,16 @@ def symbols(code: bytes) -> list[Symbol]:
     """The whole symbol table, in the order by which relocations count."""
     parts = sections(code)
     return [
-        Symbol(_string(code, parts[table.link].offset + name), info & 15, other, at, parts[at], value, size, info >> 4)
+        Symbol(
+            _string(code, parts[table.link].offset + name),
+            info & 15,
+            other,
+            at,
+            parts[at],
+            value,
+            size,
+            info >> 4,
+        )
         for table in parts
         if table.type == _SYMBOL_TABLE
         for name, info, other, index, value, size in _SYMBOL.iter_unpack(table.read(code))

@@ -99,7 +99,9 @@ def test_an_instantiation_may_not_have_its_own_copy_of_a_linked_variable(compile
 def test_a_static_that_two_sources_define_is_not_set(compiler):
     static = "static __device__ int count;\n"
     source = static + "__device__ int scale(int);\n__global__ void k() { count = scale(count); }"
-    module = cm.Module(source, link=[static + "__device__ int scale(int) { return ++count; }"], target=compiler)
+    module = cm.Module(
+        source, link=[static + "__device__ int scale(int) { return ++count; }"], target=compiler
+    )
     with pytest.raises(cm.CompileError, match="Several linked sources have a static variable count"):
         module.set_global("count", 1)
 

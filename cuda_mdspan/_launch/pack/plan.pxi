@@ -22,6 +22,7 @@ cdef struct Leaf:
     uint32_t alignment
     Element element
     bint takes_array
+    bint takes_handle  # of a texture or a surface
     bint writable
     bint needs_managed
     bint signed_strides
@@ -36,6 +37,7 @@ cdef struct Leaf:
     bint has_ellipsis, counts_elements
     int extent_symbol  # The extent that this number must equal, or -1.
     bint has_record
+    bint holds_arrays, holds_rules  # in any of its fields, or theirs
     # The plan keeps these alive. The last two have passed their checks, which need not be made again.
     PyObject* source
     PyObject* field_names
@@ -69,6 +71,9 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
     leaf.element = to_element(source.element)
     leaf.writable, leaf.needs_managed = source.writable, source.needs_managed
     leaf.takes_array = leaf.form in (FORM_MDSPAN, FORM_POINTER) or (leaf.form == FORM_UNKNOWN and leaf.size == 8)
+    # cudaTextureObject_t and cudaSurfaceObject_t are names for this type.
+    leaf.takes_handle = leaf.size == 8 and (
+        leaf.form == FORM_UNKNOWN or (leaf.form == FORM_VALUE and source.element_type == "unsigned long long"))
     # A pointer is packed as a layout_right mdspan that stores nothing but its handle.
     leaf.index_max, leaf.handle = INT64_MAX, Field(0, 8)
     leaf.source, leaf.has_record, leaf.count = <PyObject*>source, source.record is not None, source.count
@@ -107,6 +112,7 @@ cdef class Plan:
 
     def __cinit__(self, signature):
         cdef Leaf* leaf
+        cdef const Leaf* field
         cdef list sources = list(signature)
         self.signature, self.count, self.field_names, self.known_classes = signature, len(signature), [], set()
         for index, source in enumerate(sources):
@@ -120,8 +126,14 @@ cdef class Plan:
                 self.widest = max(self.widest, leaf.element.size)
             self.has_named_numbers |= leaf.extent_symbol >= 0
             self.has_names |= leaf.rule_length >= 0 or leaf.extent_symbol >= 0
-            names = tuple([field.name and sys.intern(field.name) for field in source.fields])
+            names = tuple([each.name and sys.intern(each.name) for each in source.fields])
             self.field_names.append(names)
             leaf.first_field, leaf.field_count, leaf.field_names = len(sources), len(names), <PyObject*>names
             sources += source.fields
+        for index in reversed(range(len(sources))):
+            leaf = &self.leaves[index]
+            for at in range(leaf.first_field, leaf.first_field + leaf.field_count):
+                field = &self.leaves[at]
+                leaf.holds_arrays |= field.holds_arrays or field.takes_array
+                leaf.holds_rules |= field.holds_rules or field.rule_length >= 0 or field.extent_symbol >= 0
         self.has_fields, self.allocators = len(sources) > self.count, [None] * len(sources)

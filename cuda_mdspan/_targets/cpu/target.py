@@ -37,7 +37,9 @@ _read = functools.lru_cache(maxsize=4)(ObjectFile)
 class CpuTarget:
     function_type: type[Function] = Function
 
-    def __init__(self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]) -> None:
+    def __init__(
+        self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]
+    ) -> None:
         self._source, self._options = source, options
         if binary := next((each for each in link if isinstance(each, Binary)), None):
             raise CompileError(
@@ -74,6 +76,7 @@ class CpuTarget:
         self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options
     ) -> Compiled:
         def finish(code: bytes, log: str) -> Compiled:
+            diagnostics.require_runnable(code)
             symbols = {name: _read(code).pointee(f"cuda_mdspan_kernel_{at}") for at, name in enumerate(names)}
             return Compiled(code, symbols, diagnostics.tidy(self._with_own_name(log)))
 
@@ -82,7 +85,9 @@ class CpuTarget:
         except Rejected as error:
             raise diagnostics.rejection(source.name, self._with_own_name(str(error))) from None
 
-    def _unit(self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options) -> build.Unit:
+    def _unit(
+        self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options
+    ) -> build.Unit:
         user_folders = source.user_folders(self._options)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
             known = [*build.header_folders(), nvrtc_shims()]  # The last has the standard's names.
@@ -111,8 +116,8 @@ class CpuTarget:
         return text
 
     def _did_not_link(self, error: Rejected) -> str:
-        advice = "\nPass what defines it in link=[...]." * ("undefined reference" in str(error))
-        return f"{self._source.name} did not link:\n{self._with_own_name(str(error)).strip()}{advice}"
+        log = diagnostics.explain(self._with_own_name(str(error)).strip())
+        return f"{self._source.name} did not link:\n{log}"
 
     def kernel_symbols(self, compiled: Compiled) -> list[str]:
         return _read(compiled.code).kernels()

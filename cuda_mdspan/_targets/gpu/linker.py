@@ -26,7 +26,14 @@ from cuda_mdspan._reflect.mangling import demangle
 #: The device runtime's own kernels and variables, which are none of the user's.
 RUNTIME_SYMBOL = re.compile(r"cudartError|.*_cuda_device_runtime_cu_")
 
-_SHARED_OPTIONS = ("arch", "max_register_count", "debug", "lineinfo", "ptxas_options", "link_time_optimization")
+_SHARED_OPTIONS = (
+    "arch",
+    "max_register_count",
+    "debug",
+    "lineinfo",
+    "ptxas_options",
+    "link_time_optimization",
+)
 # These matter where the linker generates the code.
 _MATH_OPTIONS = {"ftz": True, "prec_div": False, "prec_sqrt": False, "fma": True}  # as in fast math
 _UNRESOLVED = r"(?:Undefined reference to|Unresolved extern (?:function|variable)) '([^']+)'"

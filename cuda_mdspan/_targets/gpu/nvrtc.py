@@ -165,7 +165,9 @@ class Unit:
             result = Program(code, "c++", ProgramOptions(**options)).compile(self.kind, names, log)
         symbols = {name: os.fsdecode(symbol) for name, symbol in result.symbol_mapping.items()}
         said, made = log.getvalue(), bytes(result.code)
-        return Compiled(_unescape_paths(made) if self.kind == "cubin" else made, symbols, diagnostics.tidy(said)), said
+        return Compiled(
+            _unescape_paths(made) if self.kind == "cubin" else made, symbols, diagnostics.tidy(said)
+        ), said
 
 
 def _missing(log: str) -> list[str]:

@@ -74,7 +74,7 @@ class Scan:
                 continue
             self._places.add(place)
             names = _names_in_file(path, (*place, status.st_size, status.st_ctime_ns), is_system)
-            pending += [os.path.join(beside, name) for name in names] 
+            pending += [os.path.join(beside, name) for name in names]
             if is_system and not path.startswith(self._shims):
                 standard = self._standard.intersection(names)
                 self.files.update(self._shims + name for name in standard)

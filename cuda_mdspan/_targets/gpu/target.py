@@ -30,7 +30,9 @@ _has_state: dict[bytes, bool | None] = {}
 class GpuTarget:
     function_type: type[Function] = GpuFunction
 
-    def __init__(self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]) -> None:
+    def __init__(
+        self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]
+    ) -> None:
         self._source, self._options, self._linked = source, dict(options), link
         if link:
             self._options["relocatable_device_code"] = True

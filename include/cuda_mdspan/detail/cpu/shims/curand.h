@@ -1,1 +1,0 @@
-#error The CPU target cannot run cuRAND.
