@@ -6,8 +6,8 @@
 // Kernels and constants are marked as retained. Unlike a section or a visibility, that holds for templates
 // and for static names. A compiler that was built without it ignores it, and leaves the alignments to tell.
 // cuda_mdspan/_targets/cpu/objects.py looks for these marks.
-#define __global__ __attribute__((used, retain, aligned(256)))
-#define __constant__ __attribute__((used, retain, aligned(2048)))
+#define __global__ __attribute__((__used__, __retain__, __aligned__(256)))
+#define __constant__ __attribute__((__used__, __retain__, __aligned__(2048)))
 #define __host__
 #define __device__
 #define __managed__
@@ -19,7 +19,7 @@
 // It must be empty, since the C++ library writes __attribute__((__noinline__)).
 #define __noinline__
 #define __inline_hint__
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
 #define __maxnreg__(count)
 #ifdef __clang__
 #define __launch_bounds__(...)
@@ -80,10 +80,10 @@ extern __thread const dim3 gridDim;
 inline constexpr int warpSize = 32;
 
 // The linker makes every `extern __shared__` array a name for this. It has room for the most that a GPU
-// gives a block, and for the margin that the runner watches.
+// gives a block, and for the margin that the runner watches. Linked sources all define it, so it is weak.
 extern "C" {
-alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
-[[gnu::visibility("default"), gnu::used, gnu::retain]] char* cuda_mdspan_find_dynamic_shared() {
+[[gnu::weak]] alignas(1024) __thread char cuda_mdspan_dynamic_shared[228 << 10];
+[[gnu::visibility("default"), gnu::used, gnu::retain, gnu::weak]] char* cuda_mdspan_find_dynamic_shared() {
   return cuda_mdspan_dynamic_shared;
 }
 }
