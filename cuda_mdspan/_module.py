@@ -173,7 +173,7 @@ class Module:
 
     def _origin(self) -> Origin:
         variables, headers = self._catalog.variables, sorted(stamp for *_, stamp in self._headers)
-        recipe = repr((self._source.text, self._settings, headers))
+        recipe = repr((self._source.text, self._settings, headers, self._link))
         with no_fork(), self._lock:
             return Origin(recipe, bool(variables.is_read_only), variables.may_be_written())
 
