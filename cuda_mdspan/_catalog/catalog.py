@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import sys
 import threading
@@ -139,20 +138,8 @@ class Catalog:
                     signature.has_named_extents if is_default else bool(self._track_writes)
                 )
                 function.stored = self.variables.arrays
-                self._describe(function, compiled.code, symbol)
                 entry.functions.setdefault(shapes, function)
             return entry.functions[shapes]
-
-    def _describe(self, function: Function, code: bytes, symbol: str) -> None:
-        """What a framework asks of a function. It is put off, since it may take a compile."""
-        lock, variables, image = self._lock, self.variables, self._images[symbol]
-
-        def has_state() -> bool:
-            with no_fork(), lock:
-                return variables.has_state(image)
-
-        function.digest = functools.cache(lambda: hashlib.sha256(code + symbol.encode()).digest())
-        function.has_state = functools.cache(has_state)
 
     def _signature(self, name: str, probe: Probe, shapes: Shapes) -> Signature:
         """Names and fields take more compiles, which a kernel that has no use for them is spared."""

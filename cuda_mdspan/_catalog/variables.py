@@ -30,7 +30,6 @@ class Variables:
         # Each image with the symbols of its variables by name. The last one is that which kernels write.
         self._images: list[tuple[Image, dict[str, str]]] = []
         self._runs_kernels = False
-        self._not_constant: dict[Image, dict[str, str]] = {}
         #: Whether each variable is in read-only memory. The kernels' own statics are among them.
         self.is_read_only: dict[str, bool] = {}
         #: The bytes that each variable was set to.
@@ -63,9 +62,6 @@ class Variables:
             for name in values.keys() & symbols.keys():
                 image.write(symbols[name], values[name])
         self._images.append((image, symbols))
-        self._not_constant[image] = {
-            name: symbol for symbol in found if not found[symbol] and (name := variable_name(symbol))
-        }
         self._runs_kernels |= bool(kernels)
         self.is_read_only |= {name: found[symbol] for symbol in found if (name := variable_name(symbol))}
 
@@ -87,13 +83,6 @@ class Variables:
             ):
                 return name
         return None
-
-    def has_state(self, image: Image) -> bool:
-        """Whether an image's kernels may write any variable."""
-        symbols = self._not_constant[image]
-        named = [name for name, symbol in symbols.items() if not is_static_local(symbol)]
-        constants = {name for name, is_const in zip(named, self.are_const(named), strict=True) if is_const}
-        return any(map(image.may_write, symbols.keys() - constants))
 
     def are_const(self, names: Sequence[str]) -> list[bool]:
         self._ask(names)

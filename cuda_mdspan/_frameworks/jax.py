@@ -45,7 +45,7 @@ class _Buffer(NamedTuple):
     layout: tuple[int, ...]
 
 
-def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> Any:
+def launch(kernel: Any, launcher: Launcher, args: tuple[object, ...]) -> Any:
     trace = _trace(kernel, launcher, args)
     buffers = [_to_buffer(trace, *each) for each in trace.arrays()]
     operands = [each for each in buffers if each.operand is not None]
@@ -61,11 +61,13 @@ def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> 
         (each.leaf, operand_at.get(each.leaf, -1), result_at.get(each.leaf, -1), each.shape)
         for each in buffers
     ]
-    key = _register(XlaLaunch(trace, slots, _gpus() if isinstance(trace.function, GpuFunction) else ()))
+    origin, gpus = kernel._origin(), _gpus() if isinstance(trace.function, GpuFunction) else ()
+    key = _register(XlaLaunch(trace, slots, gpus), origin.recipe)
     arrays = jax.ffi.ffi_call(
         _TARGET,
         _result_types(results, operands),
-        has_side_effect=_writes_elsewhere(trace),
+        # XLA must neither drop nor merge a call that writes more than its results.
+        has_side_effect=origin.writes_variables or _writes_to_address(trace),
         # The extents are packed, so the buffers must not gain an axis.
         vmap_method="sequential",
         input_layouts=[each.layout for each in operands],
@@ -152,17 +154,16 @@ def _result_types(results: list[_Buffer], operands: list[_Buffer]) -> list[jax.S
     ]
 
 
-def _writes_elsewhere(trace: Trace) -> bool:
-    """Whether the kernel may write more than its results, so that XLA must neither drop nor merge calls."""
-    return trace.function.has_state() or any(
+def _writes_to_address(trace: Trace) -> bool:
+    return any(
         parameter.form is Form.POINTER and parameter.writable and not isinstance(value, Abstract | None)
         for value, parameter, _, _ in trace.leaves()
     )
 
 
-def _register(launch: XlaLaunch) -> int:
+def _register(launch: XlaLaunch, recipe: str) -> int:
     """The launch's key. It comes from the content, since JAX's caches and exports outlive the process."""
-    content = hashlib.sha256(launch.function.digest() + launch.content).digest()
+    content = hashlib.sha256(ascii((recipe, launch.function.name, launch.content)).encode()).digest()
     identity = launch.function, launch.runner_launch
     with _lock:
         alike = _launches.setdefault(content, [])

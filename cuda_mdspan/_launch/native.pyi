@@ -24,9 +24,6 @@ class Function:
     track_writes: bool
     stored: dict[str, list[Fixed]] | None
     launched_on: int
-    # Each target's subclass has these: a hash of its code, and whether it may write its module's variables.
-    digest: Callable[[], bytes]
-    has_state: Callable[[], bool]
     def __init__(self, name: str, signature: Signature) -> None: ...
     @property
     def name(self) -> str: ...

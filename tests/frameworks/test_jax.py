@@ -308,3 +308,18 @@ def test_a_traced_call_with_no_result_is_refused(kernels):
 def test_a_graph_cannot_record_a_call_of_jax(kernels):
     with pytest.raises(cm.ArgumentError, match="not in a Graph"):
         kernels("scale")[1, 1, cm.Graph()](jnp.asarray(X), 2.0, cm.output())
+
+
+def test_a_texture_is_refused(wrap, kernels):
+    with cm.Texture(X) as image, pytest.raises(cm.ArgumentError, match="whose results JAX makes"):
+        wrap(lambda x: kernels("sample")[1, 1](x, image, cm.output()))(jnp.asarray(X[0]))
+
+
+def test_so_is_one_in_a_variable(target):
+    source = f"{VARIABLES}__constant__ cuda_mdspan::sampler<float, 2> image;"
+    source += "__global__ void read(float* y) { *y = image(0, 0); }"
+    with_texture = cm.Module(source, target=target)
+    with cm.Texture(X) as image:
+        with_texture.set_global("image", image)
+        with pytest.raises(cm.ArgumentError, match="holds a texture"):
+            with_texture.get_kernel("read")[1, 1](cm.output(fill=jnp.zeros(1)))

@@ -51,6 +51,7 @@ __global__ void through_shared(input x, result y) {
 struct Record { float a; int b; };
 __global__ void records(view<const float, 2>, view<Record, 1>) {}
 __global__ void only_reads(view<const float, 2>) {}
+__global__ void sample(input x, sampler<float, 2> image, result y) { y(0) = image(x(0), x(1)); }
 """
 
 

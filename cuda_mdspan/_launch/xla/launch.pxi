@@ -61,6 +61,11 @@ cdef class XlaLaunch:
     def __init__(self, Trace trace not None, list slots not None, gpus):
         cdef Call call = trace.call
         cdef XlaSlot slot
+        add_stored_handles(call, trace.function.stored or {})
+        if call.has_textures:
+            raise ArgumentError(
+                f"{trace.function.name}(): a variable of its module holds a texture, and JAX could not order the "
+                "launch against its updates.\nLaunch outside the traced function, on a result that you allocate.")
         self.function, self.work.name, self.work.owner = trace.function, trace.function.name.encode(), <void*>self
         self.work.bytes.assign(call.data.data(), call.data.data() + call.plan.size)
         self.work.parameters = [call.plan.leaves[index].offset for index in range(call.plan.count)]

@@ -1,8 +1,6 @@
 """The cold side of a GPU launch: a kernel's limits on a device, and which of them a launch exceeds."""
 
-import functools
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -33,8 +31,6 @@ class CoreFunction(GpuFunction):
     ) -> None:
         super().__init__(name, signature, bounds)
         self._find = find
-        # Of a kernel that cuda.core loaded, neither the code nor the variables are known.
-        self.digest, self.has_state = functools.cache(lambda: os.urandom(32)), lambda: False
 
     def core_kernel(self, device: int | None = None) -> Any:
         if device is None:
