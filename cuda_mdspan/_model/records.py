@@ -16,6 +16,8 @@ from cuda_mdspan._model.signature import Form, Parameter
 _INTEGERS = (Kind.INT, Kind.UINT, Kind.BYTE, Kind.BOOL)
 _NUMPY_FLOATS = (Kind.FLOAT, Kind.COMPLEX)
 _BYTES = (Element(Kind.UINT, 1), Element(Kind.BYTE, 1))
+_HALVES = (Element(Kind.FLOAT, 2), Element(Kind.BFLOAT, 2))
+_ONE_SHORT = Element(Kind.UINT, 2).times(1)
 _MOST_REMEMBERED = 1024
 
 # By a struct's id, since its hash would cost more than a launch. The value keeps that id from being reused.
@@ -56,9 +58,16 @@ def _holds_bytes(struct: Parameter) -> bool:
     return struct.form is Form.ARRAY and struct.fields[0].element in _BYTES
 
 
+def _is_half(item: Parameter | Element) -> bool:
+    """A hand-written half or bfloat16 is a struct that keeps its bits in an unsigned short."""
+    return isinstance(item, Parameter) and item.form is Form.STRUCT and item.element == _ONE_SHORT
+
+
 def _check(run: _Run, dtype: np.dtype[Any], origin: int) -> None:
     """`dtype` starts at `origin`, and no smaller part of the record is known to hold the whole run."""
     if dtype.kind in "VS" and dtype.type in (np.void, np.bytes_) and not (dtype.names or dtype.subdtype):
+        return
+    if _is_half(run.item) and from_dtype(dtype) in _HALVES:
         return
     size, length = run.item.size, run.length
     if (repeated := _repeated(dtype)) is not None:  # Both sides repeat, so one common period stands for all.
@@ -109,9 +118,7 @@ def _suits(number: Element, dtype: np.dtype[Any]) -> bool:
     if dtype.kind in "biumMU" and dtype.type.__module__ == "numpy":
         # Integers also stand in for the floats that NumPy has no type for.
         return number.kind in _INTEGERS or (dtype.kind == "u" and number.kind not in _NUMPY_FLOATS)
-    # A hand-written half or bfloat16 keeps its bits in an unsigned short.
-    found = from_dtype(dtype)
-    return found == number or (number == Element(Kind.UINT, 2) and found.kind in (Kind.FLOAT, Kind.BFLOAT))
+    return from_dtype(dtype) == number
 
 
 def _repeated(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
