@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from cuda.core.utils import StridedMemoryView
 from support import module
 from torch_kernels import SOURCE, kernel
 
@@ -90,6 +91,7 @@ def test_make_fx_refuses_what_its_graph_would_lack(torch, target, x):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     twice, negate = kernel("twice", target), module(SOURCE, target).get_kernel("negate")[1, 1]
+    view = StridedMemoryView.from_any_interface(x, stream_ptr=-1)
     with cm.Graph() as graph:
         twice[1, 1, graph](x, x.clone())
         for function, fault in [
@@ -98,6 +100,7 @@ def test_make_fx_refuses_what_its_graph_would_lack(torch, target, x):
                 "numpy.ndarray, which a graph of torch cannot",
             ),
             (lambda x: negate(x, x.data_ptr(), 70), "an address"),
+            (lambda x: twice[1, 1](view, view), "is tracing this call"),
             (lambda x: graph.launch(), "not in a Graph"),
         ]:
             with pytest.raises(cm.ArgumentError, match=fault):

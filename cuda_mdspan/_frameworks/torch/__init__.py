@@ -6,11 +6,17 @@ A call comes in through `entries` and, under torch.compile, `dynamo`. Then `reco
 
 from typing import Any
 
+from cuda_mdspan._frameworks.torch.keys import has_torch
 from cuda_mdspan._launch.native import KernelBase, Launcher
+from cuda_mdspan._model.errors import ArgumentError
 
 
 def launch(kernel: KernelBase, launcher: Launcher, args: tuple[object, ...]) -> Any:
     """Takes over a call that the native path found to be torch's."""
+    if not has_torch():
+        raise ArgumentError(
+            f"{kernel.name}(): torch is tracing this launch, which needs torch 2.11 or newer."
+        )
     from cuda_mdspan._frameworks.torch import recording
 
     return recording.take_over(*launcher._parts, args)

@@ -162,7 +162,7 @@ def _fix_static_extents(tensor: torch.Tensor, parameter: Parameter) -> None:
     """A template may have taken them from this call, and the results' shapes from them."""
     for axis, extent in enumerate(parameter.mapping.static_extents if parameter.mapping else ()):
         if extent is not None:
-            torch._check(tensor.shape[axis] == extent)
+            torch._check(tensor.shape[axis] == extent)  # type: ignore[no-untyped-call]
 
 
 def _is_array(fill: Any) -> bool:

@@ -65,10 +65,10 @@ def _add_to_graph(
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _dtype_name(dtype: Any) -> str:
-    return np.dtype(dtype).name
+    return str(np.dtype(dtype).name)
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _launch(key: str, form: Any, scalars: tuple[int, ...], *given: Any) -> tuple[torch.Tensor, ...]:
     values = [NumPyScalar(value) if index in scalars else value for index, value in enumerate(given)]
     configuration, args, keywords = trees.builder(form)(values)
@@ -98,7 +98,7 @@ def _graph_inputs() -> list[torch.Tensor]:
     return [each for node in inputs if isinstance(each := node.meta.get("example_value"), torch.Tensor)]
 
 
-@torch.compiler.disable(  # type: ignore[untyped-decorator]
+@torch.compiler.disable(  # type: ignore[untyped-decorator, no-untyped-call]
     reason="A cuda_mdspan launch goes into a graph if it has a Kernel, the current stream, and arguments "
     "that are torch tensors, numbers, None, or structs of those, with at least one tensor."
 )

@@ -9,6 +9,7 @@ import sys
 from typing import Any, TypeVar, cast
 
 from cuda_mdspan._frameworks.results import output
+from cuda_mdspan._frameworks.torch.keys import has_torch
 from cuda_mdspan._launch.native import KernelBase, Launcher, NativeFunction, NativeMethod, show_to_dynamo
 from cuda_mdspan._launch.read.libraries import TracedOutput
 
@@ -45,7 +46,7 @@ def wrap_methods(kernel_class: type) -> None:
 
 
 def _is_in_dynamo() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+    return has_torch() and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
 
 
 # Python would call this in the slot's place if it had exactly two parameters.

@@ -26,9 +26,14 @@ _by_key: dict[str, Any] = {}
 _lock = threading.RLock()
 
 
+def has_torch() -> bool:
+    """Whether a torch has been imported that is new enough for the operators."""
+    return "torch" in sys.modules and hasattr(getattr(sys.modules["torch"], "library", None), "EffectType")
+
+
 def add(kernel: Any) -> None:
     _alive[next(_serials)] = kernel
-    if hasattr(sys.modules.get("torch"), "library"):  # torch.export.load needs the operators to exist.
+    if has_torch():  # torch.export.load needs the operators to exist.
         importlib.import_module("cuda_mdspan._frameworks.torch.operators")
 
 

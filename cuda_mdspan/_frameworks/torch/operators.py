@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from torch._library.effects import EffectType
 
 from cuda_mdspan._frameworks.torch import keys, trees
 from cuda_mdspan._launch.native import LeftOut
@@ -36,7 +37,7 @@ def encode_constant(value: Any) -> Any:
             return NotImplemented
     if isinstance(value, np.generic):
         is_record = isinstance(value, np.void)
-        descr = dtype_to_descr(value.dtype) if is_record else value.dtype.name  # type: ignore[no-untyped-call]
+        descr = dtype_to_descr(value.dtype) if is_record else value.dtype.name
         return ["numpy", repr(descr), value.tobytes().hex()]
     if isinstance(value, complex):
         return ["complex", value.real, value.imag]
@@ -123,7 +124,7 @@ def _new_token(after: list[torch.Tensor], device: torch.device) -> torch.Tensor:
 
 #: Compilers keep these in order. A launch stays put if it writes the token of one, which the next reads.
 fence = _define("fence(Tensor[] after, Device device) -> Tensor", _new_token, _new_token)
-_library._register_effectful_op("cuda_mdspan::fence", torch.library.EffectType.ORDERED)
+_library._register_effectful_op("cuda_mdspan::fence", EffectType.ORDERED)
 
 
 def _new_result(like: torch.Tensor, inputs: list[torch.Tensor], kernel: str) -> torch.Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch._subclasses.fake_tensor import is_fake
 
 from cuda_mdspan._frameworks.arrays import Torch
@@ -17,7 +18,7 @@ from cuda_mdspan._model.errors import ArgumentError, LaunchError
 from cuda_mdspan._model.refusals import type_name
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def take_over(kernel: Any, configuration: tuple[Any, ...], stream: object, args: tuple[object, ...]) -> Any:
     """For a call that the native path has handed over, and would hand over again as it is."""
     if libraries.is_jit_tracing():
@@ -30,7 +31,7 @@ def take_over(kernel: Any, configuration: tuple[Any, ...], stream: object, args:
     return launch(kernel, configuration, stream, args, {})
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def launch(
     kernel: Any,
     configuration: Any,
@@ -53,7 +54,7 @@ def launch(
     try:
         values: list[Any] = []
         form = trees.flatten((configuration, kernel._by_position(args, keywords)), values)
-        if is_traced and (tensors or any(isinstance(each, torch.SymInt) for each in given)):
+        if is_traced:
             return _record(kernel, stream, form, values, outside)
     except (ArgumentError, LaunchError) as error:
         if is_traced and not isinstance(error, Untraceable):
@@ -70,6 +71,10 @@ def is_current(stream: object) -> bool:
 
 def unpack(results: tuple[torch.Tensor, ...]) -> Any:
     return results if len(results) > 1 else results[0] if results else None
+
+
+def _is_alias(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(one, other))  # type: ignore[attr-defined]
 
 
 def _in_transform(kernel: Any) -> Untraceable:
@@ -105,9 +110,7 @@ def _record(
     if any(isinstance(values[index], NumPyScalar) for index in trees.indices(form[2][0])):
         raise Untraceable(f"{kernel.name}(): in a graph, give the grid and the block as Python integers.")
     checked = Checked(kernel, form, values)
-    if not checked.tracks_writes and any(
-        torch._C._is_alias_of(a, b) for a in checked.written for b in outside
-    ):
+    if not checked.tracks_writes and any(_is_alias(a, b) for a in checked.written for b in outside):
         raise Untraceable(
             f"{kernel.name}() may write an input of the graph, and does not track its writes.\n"
             "Declare const what it only reads, and make its Module with track_writes=True."

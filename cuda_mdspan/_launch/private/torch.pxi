@@ -20,11 +20,13 @@ cdef struct TorchLayout:
 
 cdef TorchLayout torch_at
 cdef bint torch_examined = False
+cdef object is_grad_enabled = None, forward_ad = None
 cdef bytes KEYS_SYMBOL = torch_layout.KEYS_SYMBOL.encode()
 
 
 cdef int examine_torch() except -1:
-    global torch_examined
+    global torch_examined, is_grad_enabled, forward_ad
+    is_grad_enabled, forward_ad = sys.modules["torch"].is_grad_enabled, sys.modules["torch"].autograd.forward_ad
     lazy_bits, storage, version, autograd_word, tracer_keys = torch_layout.find_all()
     torch_at.c10, torch_at.tracer_mask = tracer_keys or (0, 0)
     if lazy_bits is not None:
@@ -56,9 +58,14 @@ cdef inline bint may_be_tracing() noexcept:
     return keys[0] & ~keys[1] & torch_at.tracer_mask != 0
 
 
-cdef inline bint may_need_gradient(object tensor) except -1:
-    cdef const uint64_t* impl = tensor_impl(tensor)
-    return impl == NULL or not torch_at.autograd_word or impl[torch_at.autograd_word] != 0
+cdef inline bint is_followed(object value) except -1:
+    """Whether autograd would follow an operation on `value`, backward or perhaps forward."""
+    if classify(value).category != TORCH:
+        return False
+    cdef const uint64_t* impl = tensor_impl(value)
+    if impl != NULL and torch_at.autograd_word and not impl[torch_at.autograd_word]:
+        return False
+    return (value.requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0
 
 
 cdef inline bint may_leave_storage(const uint64_t* impl, uintptr_t address, uint64_t size) noexcept:

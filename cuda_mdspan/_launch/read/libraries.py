@@ -40,11 +40,6 @@ def refuse_traced(tensor: Any) -> None:
         raise Traced("torch")
 
 
-def is_differentiating() -> bool:
-    torch = sys.modules["torch"]
-    return bool(torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0)
-
-
 def refuse_gradient(kernel: str, results: Any, inputs: list[Any]) -> None:
     """Gives the results of a launch a history in which `backward` raises."""
     torch = sys.modules["torch"]

@@ -25,14 +25,14 @@ cdef inline object dispatch(
 cdef object hand_over(KernelBase kernel, Call call):
     """The results of a launch. Autograd is told of those that come from tensors which it follows."""
     cdef const Argument* argument
+    cdef PyObject* given
     cdef list followed = None
     for index in range(call.count):
         argument = &call.arguments[index]
-        if argument.category == TORCH and argument.origin == GIVEN_ARRAY and may_need_gradient(<object>argument.value):
-            followed = (followed or []) + [<object>argument.value]
-        elif argument.origin == FILLED_RESULT and classify(<object>argument.fill).category == TORCH:
-            followed = (followed or []) + [<object>argument.fill]
-    if followed is not None and libraries.is_differentiating():
+        given = argument.fill if argument.origin == FILLED_RESULT else argument.value
+        if argument.category == TORCH and argument.origin != RESULT and is_followed(<object>given):
+            followed = (followed or []) + [<object>given]
+    if followed is not None:
         libraries.refuse_gradient(kernel.name, results_of(call), followed)
     return results_of(call)
 
