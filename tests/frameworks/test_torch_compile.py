@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import sys
 
 import numpy as np
 import pytest
@@ -309,3 +310,20 @@ def test_the_current_stream_may_be_named(torch):
     twice, x = kernel("twice", "cuda"), torch.rand(70, device="cuda")
     compiled, _ = compile_whole(lambda x: twice[3, 32, torch.cuda.current_stream()](x, cm.output()))
     torch.testing.assert_close(compiled(x), 2 * x)
+
+
+def test_an_eager_launch_runs_nothing_that_is_there_for_dynamo(target, x):
+    twice, config, y = kernel("twice", target), LaunchConfig(grid=1, block=1), x.clone()
+    twice[1, 1](x, y)
+    files = set()
+    sys.setprofile(lambda frame, event, _: files.add(frame.f_code.co_filename))
+    try:
+        for _ in range(100):  # Python specialises the calls that it makes often.
+            twice[0, 1](x, y)
+            twice.forall(0)(x, y)
+            twice.grid_stride(0)(x, y)
+            cm.launch(None, config, twice, x, y)
+    finally:
+        sys.setprofile(None)
+    assert __file__ in files
+    assert not [name for name in files if "_frameworks" in name]
