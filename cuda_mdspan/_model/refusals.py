@@ -74,6 +74,18 @@ _UNREADABLE = {
         "is a device array, and this kernel was compiled for the CPU target",
         "Pass a host array, or compile the module with target='cuda'.",
     ),
+    "device texture": (
+        "is on a GPU, and this kernel was compiled for the CPU target",
+        "Pass a cuda_mdspan.Texture, which serves both targets.",
+    ),
+    "traced texture": (
+        "cannot be part of a call that a framework traces, or whose results JAX makes",
+        "Launch outside the traced function, on a result that you allocate.",
+    ),
+    "open rank": (
+        "may be an image of width {0} or a row with {0} channels, and a handle does not say which",
+        "Make it with Texture(array, rank=2) or rank=1, or declare a cuda_mdspan::sampler.",
+    ),
     "staging off": (
         "is a host array, and CUDA_MDSPAN_STAGING=0 forbids copying it",
         "Pass a device array, or unset the variable.",
@@ -84,11 +96,23 @@ _UNREADABLE = {
     ),
     "not storable": ("is a host array, and device code cannot keep its address", "Pass a device array."),
     "no result": ("needs {0}", "{1}"),
-    "not a result": ("stands only for an array that a launch may write", "Pass a value."),
+    "not a result": (
+        "stands only for an array that a launch may write",
+        "Pass a value. A template makes its elements const if a read-only argument shares their type.",
+    ),
     "fill": ("has a fill that {0}", "{1}"),
     "fill outside capture": (
         "was filled on its library's stream, which is no part of this capture, so no replay would fill it",
         "Make the capturing stream the library's current one, or record the launch in a cuda_mdspan.Graph.",
+    ),
+    "unseen write": (
+        "would be written in a call that JAX runs, which changes no array",
+        "Pass cuda_mdspan.output(fill=x) in its place, and use the array that the launch returns.",
+    ),
+    "not of jax": ("is in a call that JAX runs, which takes arrays of JAX and NumPy", "Convert it first."),
+    "on jax's cpu": (
+        "is on JAX's CPU device, and this kernel was compiled for the GPU",
+        "Move it with jax.device_put, or compile the module with target='cpu'.",
     ),
     "foreign input": ("belongs to a Graph that this launch is not recorded in", "Pass its value instead."),
     "new shape": ("cannot replace {0}", "An array input keeps its shape; record another graph for this one."),
@@ -108,6 +132,11 @@ _UNSUITED = {
     ),
     "rank": ("an array of rank {0}", "has rank {1}", "Reshape it, or declare rank {1}."),
     "extent": ("extent {1} along axis {0}", "has {2}", "{reshape}"),
+    "texture": (
+        "a texture of rank {0} with {element} elements",
+        "has {1}",
+        "Declare that sampler, or make the Texture from another array.",
+    ),
     "read-only": ("a writable array", "is read-only", _TO_CONST),
     "overlap": ("a writable array whose elements are all distinct", "overlaps itself", _TO_CONST),
     "maybe overlap": (
@@ -137,7 +166,7 @@ _UNSUITED = {
     "mismatch": ("{0} = {1}, as in {2}", "has {0} = {3}", "Within a call, a name has one value."),
     "rule rank": ("the shape {rule}", "has rank {1}", "Reshape it."),
     "rule extent": ("the shape {rule}", "has {1} in the place of {0}", "Pass another shape."),
-    "no shape": ("the shape {rule}", "is a bare address, which has none", "Pass the array itself."),
+    "no shape": ("the shape {rule}", "is only an address, with no shape", "Pass the array itself."),
     "fields": ("the layout of {element_type}", "{0}", "{mirror}"),
     "record with rules": (
         "arrays whose shapes can be checked",
@@ -175,6 +204,7 @@ def explain(
     needs, fault, fix = (
         text.format(*refusal.facts, **words.used_by(text)) for text in _UNSUITED[refusal.rule]
     )
+    fix = _in_jax(refusal.rule, parameter, value) or fix
     if parameter.form is Form.UNKNOWN:
         return ArgumentError(
             f"{subject} has {parameter.size} bytes and a type that is not known, so it needs {needs}, "
@@ -189,6 +219,26 @@ def overlapping_input(subject: str) -> str:
     return (
         f"{subject} overlaps itself, as a sliding window does, and layout_stride promises otherwise. "
         "Its elements are right, but is_unique() and is_exhaustive() may lie. Declare a cuda_mdspan::view."
+    )
+
+
+def _in_jax(rule: str, parameter: Parameter, value: object) -> str | None:
+    """The way out, where that of other libraries' arrays is closed to JAX's."""
+    package, kind = type_name(value).partition(".")[::2]
+    if package == "jax" and rule == "read-only":
+        return (
+            "JAX's arrays never change: pass cm.output(), or cm.output(fill=x) to start from this one, and "
+            f"use the launch's result. If the kernel only reads it, declare const {parameter.element_type}."
+        )
+    if package == "jax" and rule == "not a value" and kind.endswith("Tracer"):
+        return traced_number(parameter.element_type)
+    return None
+
+
+def traced_number(element_type: str) -> str:
+    return (
+        "A traced number is known only on the device. Declare a rank-0 view, "
+        f"cuda_mdspan::view<const {element_type}, 0>, or make it a static argument of jit."
     )
 
 
@@ -368,6 +418,8 @@ class _Words:
         form, kind = self.parameter.form, self.element.kind
         if form is Form.MDSPAN:
             return "an array"
+        if form is Form.SAMPLER:
+            return "a cuda_mdspan.Texture"
         if form is Form.POINTER:
             return "an array, a Buffer, an integer address or None"
         if form is Form.UNKNOWN:
@@ -418,6 +470,8 @@ class _Words:
 
     @property
     def as_value(self) -> str:
+        if self.parameter.form is Form.SAMPLER:
+            return "Pass Texture(array). For another library's texture, declare a cudaTextureObject_t."
         if self.parameter.form is Form.STRUCT:
             return f"Pass a dict, a dataclass or a tuple, or a record of {self.size} bytes that mirrors it."
         if self.parameter.form > Form.STRUCT:

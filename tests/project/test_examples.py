@@ -90,6 +90,14 @@ class TestTorchTraining(Example):
         return cm.gpu_available() and importlib.import_module("torch").cuda.is_available()
 
 
+class TestRmsnormJax(Example):
+    script, says = "rmsnorm_jax.py", "as with JAX's own operations"
+    needs, needs_on_gpu = ("jax",), ()
+
+    def uses_gpu(self):
+        return cm.gpu_available() and importlib.import_module("jax").default_backend() == "gpu"
+
+
 class TestRmsnormTorch(TestTorchTraining):
     script, says = "rmsnorm_torch.py", "equal those of torch's own RMSNorm"
 
@@ -97,6 +105,11 @@ class TestRmsnormTorch(TestTorchTraining):
 class TestPhotoFilter(Example):
     script, says = "photo_filter.py", "equals SciPy's"
     needs, picture = ("matplotlib", "scipy", "skimage"), "photo_filter.png"
+
+
+class TestBackprojection(Example):
+    script, says = "backprojection.py", "agrees with scikit-image's"
+    needs, picture = ("matplotlib", "scipy", "skimage"), "backprojection.png"
 
 
 class TestTiledMatmul(Example):

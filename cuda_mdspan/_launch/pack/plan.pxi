@@ -22,6 +22,7 @@ cdef struct Leaf:
     uint32_t alignment
     Element element
     bint takes_array
+    bint takes_handle  # of a texture or a surface
     bint writable
     bint needs_managed
     bint signed_strides
@@ -30,10 +31,10 @@ cdef struct Leaf:
     int64_t index_max
     Field handle
     Field origin
+    Axis axes[MAX_RANK]
+    # What every launch reads ends here, and so lies in few cache lines.
     int first_field, field_count  # among the plan's leaves
     Py_ssize_t count  # of an array's items
-    int rule_length  # -1 if its shape has no rule
-    bint has_ellipsis, counts_elements
     int extent_symbol  # The extent that this number must equal, or -1.
     bint has_record
     bint holds_arrays, holds_rules  # in any of its fields, or theirs
@@ -42,7 +43,8 @@ cdef struct Leaf:
     PyObject* field_names
     PyObject* known_record
     PyObject* known_class
-    Axis axes[MAX_RANK]
+    int rule_length  # -1 if its shape has no rule
+    bint has_ellipsis, counts_elements
     int64_t rule[MAX_RANK + 1]
 
 
@@ -70,6 +72,9 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
     leaf.element = to_element(source.element)
     leaf.writable, leaf.needs_managed = source.writable, source.needs_managed
     leaf.takes_array = leaf.form in (FORM_MDSPAN, FORM_POINTER) or (leaf.form == FORM_UNKNOWN and leaf.size == 8)
+    # cudaTextureObject_t and cudaSurfaceObject_t are names for this type.
+    leaf.takes_handle = leaf.size == 8 and (
+        leaf.form == FORM_UNKNOWN or (leaf.form == FORM_VALUE and source.element_type == "unsigned long long"))
     # A pointer is packed as a layout_right mdspan that stores nothing but its handle.
     leaf.index_max, leaf.handle = INT64_MAX, Field(0, 8)
     leaf.source, leaf.has_record, leaf.count = <PyObject*>source, source.record is not None, source.count

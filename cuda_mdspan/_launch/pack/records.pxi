@@ -3,8 +3,12 @@
 
 cdef int pack_whole(const Leaf* leaf, object value, Category category, char* out) except -1:
     cdef Element own
+    if leaf.form == FORM_SAMPLER:
+        raise Refusal("not a value")
     if category == SEQUENCE or (category == NUMPY and value.ndim and value.dtype.type is not numpy.void):
-        return pack_sizes(leaf, tuple(value), out) if leaf.form == FORM_EXTENTS else pack_lanes(leaf.element, value, out)
+        if leaf.form == FORM_EXTENTS:
+            return pack_sizes(leaf, tuple(value), out)
+        return pack_lanes(leaf.element, value, out)
     scalar_element(value, category, &own)
     if leaf.form == FORM_EXTENTS and is_integer(own.kind):  # It stands for the one extent that is stored.
         sizes = [leaf.axes[axis].static_extent for axis in range(leaf.rank)]
@@ -36,6 +40,7 @@ cdef int pack_sizes(const Leaf* leaf, tuple sizes, char* out) except -1:
     if len(sizes) != leaf.rank:
         raise Refusal("length", len(sizes))
     for axis, item in enumerate(sizes):
+        item = as_given(item)
         pack_number(Element(8, 0, KIND_INT, KIND_OPAQUE), item, classify(item).category, <char*>&size)
         if not 0 <= size <= leaf.index_max:
             raise Refusal("range", 0, leaf.index_max)
