@@ -1,5 +1,6 @@
 """How NumPy, CuPy and torch each allocate and fill an array."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cuda_mdspan._launch.private.cupy_new import new_cupy_array
 from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind, from_dtype, to_dtype
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import Refusal, Traced, brief, type_name
@@ -17,11 +19,13 @@ _BY_TORCH_NAME = {f"torch.{element}": element for element in CXX_NUMBERS.values(
 
 
 class Allocator(NamedTuple):
-    """`function(shape, *args, **keywords)` is an array whose shape, as the kernel sees it, is `shape`."""
+    """`function(shape)` is an array whose shape, as the kernel sees it, is `shape`."""
 
     function: Callable[..., Any]
-    args: tuple[Any, ...]
-    keywords: dict[str, Any] | None
+    #: What follows the shape in that call, if anything.
+    dtype: Any = None
+    #: Whether `function(*shape)` does the same, sooner.
+    spreads: bool = False
     #: The length of the last axis that a vector type adds to that shape, or 0.
     lanes: int = 0
 
@@ -45,10 +49,10 @@ class NumPy:
         def allocate(shape: tuple[int, ...]) -> Any:
             order = range(len(shape))[:: -1 if is_left else 1]
             stored = [shape[axis] for axis in order] + [lanes] * bool(lanes)
-            array = plain.function(tuple(stored), *plain.args, **plain.keywords or {})
+            array = plain.function(tuple(stored), *[plain.dtype] * (plain.dtype is not None))
             return self._permute(array, (*order, *[len(shape)] * bool(lanes)))
 
-        return Allocator(allocate, (), None, lanes)
+        return Allocator(allocate, lanes=lanes)
 
     def fill(self, result: Any, value: Any) -> None:
         """`value` is a number that the elements can hold, or else an array."""
@@ -65,8 +69,8 @@ class NumPy:
 
     def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
         if alignment > _NUMPY_ALIGNMENT:
-            return Allocator(_aligned, (_numpy_dtype(element, dtype), alignment), None)
-        return Allocator(np.empty, (_numpy_dtype(element, dtype),), None)
+            return Allocator(functools.partial(_aligned, alignment=alignment), _numpy_dtype(element, dtype))
+        return Allocator(np.empty, _numpy_dtype(element, dtype))
 
     def _permute(self, array: Any, order: tuple[int, ...]) -> Any:
         return array.transpose(order)
@@ -79,7 +83,7 @@ class NumPy:
 
 class CuPy(NumPy):
     def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
-        return Allocator(sys.modules["cupy"].ndarray, (_numpy_dtype(element, dtype),), None)
+        return Allocator(new_cupy_array(), _numpy_dtype(element, dtype))
 
     def _assign(self, result: Any, value: Any) -> None:
         cupy = sys.modules["cupy"]
@@ -99,7 +103,7 @@ class Torch(NumPy):
         own = dtype if isinstance(dtype, torch.dtype) else getattr(torch, name, None)
         if own is None:
             raise Refusal("no result", f"a dtype of torch for {element}", "Pass an array in its place.")
-        return Allocator(torch.empty, (), {"dtype": own, "device": self._device})
+        return Allocator(torch.empty(0, dtype=own, device=self._device).new_empty, spreads=True)
 
     def _permute(self, array: Any, order: tuple[int, ...]) -> Any:
         return array.permute(order)

@@ -53,7 +53,7 @@ class _Described(NumPy):
         result.source.fill = value
 
     def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
-        return Allocator(lambda shape: Abstract(element, shape, source=Result(dtype)), (), None)
+        return Allocator(lambda shape: Abstract(element, shape, source=Result(dtype)))
 
     def _permute(self, array: Abstract, order: tuple[int, ...]) -> Abstract:
         stored = array.info.shape

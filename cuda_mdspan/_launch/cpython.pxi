@@ -26,7 +26,6 @@ cdef extern from *:
     """
     ctypedef void* Vectorcall "vectorcallfunc"
     object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* keywords)
-    object PyObject_Call(object function, tuple args, PyObject* keywords)
     object PyVectorcall_Call(object function, tuple args, dict keywords)
     Py_ssize_t PyVectorcall_NARGS(size_t flagged_count) noexcept
     object fast_function(const char* name, const char* text, void* body, object self, object module)

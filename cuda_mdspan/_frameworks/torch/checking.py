@@ -48,7 +48,7 @@ class _Placed(_Described):
         self._place = place
 
     def _plain(self, element: Element, dtype: Any, alignment: int) -> Allocator:
-        return Allocator(lambda shape: Abstract(element, shape, source=Result(self._place)), (), None)
+        return Allocator(lambda shape: Abstract(element, shape, source=Result(self._place)))
 
 
 class Checked:
@@ -85,7 +85,7 @@ class Checked:
                 f"has an output() of {value.info.element}, for which torch has no dtype"
             ) from None
         shape = tuple(self._shape(leaf)[: len(value.info.shape) - bool(allocator.lanes)])
-        result: torch.Tensor = allocator.function(shape, *allocator.args, **allocator.keywords or {})
+        result: torch.Tensor = allocator.function(shape)
         return result
 
     def _describe(self, place: int, value: Any) -> Any:

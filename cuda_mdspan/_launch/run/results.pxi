@@ -24,10 +24,10 @@ cdef class Allocator:
 
     cdef object library_of, kind, dtype
     cdef int device
-    cdef object library, function
-    cdef tuple args
-    cdef object keywords
+    cdef object library, function, argument
+    cdef bint spreads
     cdef int64_t lanes
+    cdef tuple shape  # The last that was derived, which the next is likely to equal.
 
 
 cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const Array* first):
@@ -42,7 +42,7 @@ cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const 
     found = Allocator.__new__(Allocator)
     found.library_of, found.kind, found.device, found.dtype = output.library_of, type(like), device, output.dtype
     found.library = output.library_of(like, first == NULL or first.memory == HOST)
-    found.function, found.args, found.keywords, found.lanes = found.library.allocator(
+    found.function, found.argument, found.spreads, found.lanes = found.library.allocator(
         <object>leaf.source, output.dtype)
     if first != NULL:
         call.plan.allocators[leaf - call.plan.leaves.data()] = found
@@ -55,35 +55,51 @@ cdef bint is_for_jax(Call call) except -1:
     return JAX_TRACER in found or (OUTPUT in found and [each for each in found if each >= CUPY][0] == JAX)
 
 
-cdef tuple derive_shape(Call call, const Leaf* leaf):
+cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
     cdef const Extent* known
     cdef int64_t rule
-    cdef list shape = []
-    cdef int entry
+    cdef int64_t shape[2 * MAX_RANK + 1]
+    cdef int entry, rank = 0
     if leaf.rule_length < 0 and leaf.form != FORM_MDSPAN:
         raise Refusal("no result", "a shape", "Give one: output(shape).")
     for entry in range(leaf.rank if leaf.rule_length < 0 else leaf.rule_length):
         rule = FREE if leaf.rule_length < 0 else leaf.rule[entry]
-        if rule >= 0:
-            shape.append(rule)
-        elif rule < FREE and (known := find_extent(call, named(rule))) != NULL:
-            if known.symbol != ELLIPSIS:
-                shape.append(known.value)
-            else:
-                shape += [call.arguments[known.argument].array.shape[known.axis + at] for at in range(known.value)]
-        elif rule != named(ELLIPSIS) and len(shape) < leaf.rank and leaf.axes[len(shape)].static_extent != DYNAMIC:
-            shape.append(leaf.axes[len(shape)].static_extent)
+        known = find_extent(call, named(rule)) if rule < FREE else <const Extent*>NULL
+        if known != NULL and known.symbol == ELLIPSIS:
+            memcpy(&shape[rank], &call.arguments[known.argument].array.shape[known.axis], known.value * sizeof(int64_t))
+            rank += known.value
+            continue
+        if rule >= 0 or known != NULL:
+            shape[rank] = rule if rule >= 0 else known.value
+        elif rule != named(ELLIPSIS) and rank < leaf.rank and leaf.axes[rank].static_extent != DYNAMIC:
+            shape[rank] = leaf.axes[rank].static_extent
         else:
-            what = f"the extent of axis {len(shape)}" if rule == FREE else f"a value for {symbol_names[named(rule)]}"
+            what = f"the extent of axis {rank}" if rule == FREE else f"a value for {symbol_names[named(rule)]}"
             raise Refusal("no result", what, "Give the shape: output(shape).")
-    return tuple(shape)
+        rank += 1
+    if not is_shape(allocator.shape, shape, rank):
+        allocator.shape = tuple([shape[entry] for entry in range(rank)])
+    return allocator.shape
+
+
+cdef inline bint is_shape(tuple known, const int64_t* shape, int rank) noexcept:
+    if known is None or len(known) != rank:
+        return False
+    for axis in range(rank):
+        if small_int(<object>PyTuple_GET_ITEM(known, axis)) != shape[axis]:
+            return False
+    return True
 
 
 cdef object allocate(Allocator allocator, tuple shape, object fill):
     cdef bint entered = devices > 1 and enter_if_present(allocator.device)
     try:
-        result = PyObject_Call(allocator.function, (shape,) + allocator.args,
-                               <PyObject*>NULL if allocator.keywords is None else <PyObject*>allocator.keywords)
+        if allocator.spreads and shape:
+            result = allocator.function(*shape)
+        elif allocator.argument is None:
+            result = allocator.function(shape)
+        else:
+            result = allocator.function(shape, allocator.argument)
         if fill is not None:
             allocator.library.fill(result, fill)
         return result
@@ -96,7 +112,7 @@ cdef int check_fill(const Leaf* leaf, Output output) except -1:
     cdef Element element = leaf.element if output.element is None else to_element(output.element)
     cdef char[16] unused
     fill = output.fill
-    if fill is None or hasattr(fill, "__dlpack__") or type(fill) is Abstract or (type(fill) is int and fill == 0):
+    if hasattr(fill, "__dlpack__") or type(fill) is Abstract or (type(fill) is int and fill == 0):
         return 0
     if element.lanes:
         element = Element(element.size // element.lanes, 0, element.lane_kind, KIND_OPAQUE)
@@ -128,10 +144,11 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
     if not (leaf.takes_array and leaf.writable):
         raise Refusal("not a result")
     cdef Allocator allocator = find_allocator(call, leaf, output, first)
-    cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf)
+    cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf, allocator)
     if output.shape is not None and allocator.lanes and ends_with_lanes(leaf, output, allocator.lanes):
         shape = shape[:len(shape) - 1]
-    check_fill(leaf, output)
+    if output.fill is not None:
+        check_fill(leaf, output)
     result = allocate(allocator, shape, output.fill if call.allocates else None)
     call.parts.append(result)
     argument.value, argument.origin = <PyObject*>result, RESULT if output.fill is None else FILLED_RESULT
@@ -159,15 +176,17 @@ cdef int complete(Call call) except -1:
     """Results whose shape is given come first, since the other results and the numbers may follow from them."""
     cdef const Array* first = NULL
     cdef Argument* argument
-    cdef int index = 0, turn
+    cdef int index = 0, turn, first_turn = 1
     for index in range(call.count - 1, -1, -1):
         argument = &call.arguments[index]
         if argument.outcome == READ:
             first = &argument.array
+        elif argument.category == OUTPUT and (<Output>argument.value).shape is not None:
+            first_turn = 0
         elif argument.category == LEFT_OUT and argument.leaf.extent_symbol < 0:
             raise _refusals.missing_argument(call.name, call.plan.signature, argument.position)
     try:
-        for turn in range(3):
+        for turn in range(first_turn, 3 if call.plan.has_named_numbers else 2):
             for index in range(call.count):
                 argument = &call.arguments[index]
                 if argument.category == LEFT_OUT and turn == 2:

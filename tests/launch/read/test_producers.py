@@ -12,6 +12,7 @@ from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
 from cuda_mdspan._launch import native
+from cuda_mdspan._launch.private.cupy_new import new_cupy_array
 
 pytestmark = pytest.mark.gpu
 
@@ -96,6 +97,10 @@ def test_cupy_views_read_as_numpys_do(cupy, wrap, cut):
 def test_this_cupy_is_read_the_fast_way(cupy):
     read(cupy.asarray(X), cupy)
     assert native.reads_cupy_structs()
+
+
+def test_this_cupy_allocates_results_the_fast_way(cupy):
+    assert new_cupy_array() is not cupy.ndarray
 
 
 def test_subclasses_are_read_as_their_base(cupy, torch):
