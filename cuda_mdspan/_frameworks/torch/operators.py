@@ -17,7 +17,8 @@ from cuda_mdspan._launch.native import LeftOut
 from cuda_mdspan._launch.read.libraries import no_gradient
 from cuda_mdspan._model.pickling import VERSION, check_version
 
-_LAUNCH = "(str call, Tensor(a!)[] written, Tensor[] read, SymInt[] integers, Tensor[] scalars) -> ()"
+_TENSORS = "str call, Tensor(a!)[] written, Tensor[] read"
+_NUMBERS = "SymInt[] integers, Tensor[] scalars"
 _library = torch.library.Library("cuda_mdspan", "DEF")  # type: ignore[no-untyped-call]
 
 
@@ -82,7 +83,7 @@ def _decode_call(text: str) -> Callable[..., None]:
         else None
     )
 
-    def run(written: list[Any], read: list[Any], integers: list[Any], scalars: list[Any]) -> None:
+    def run(written: list[Any], read: list[Any], integers: Any = (), scalars: Any = ()) -> None:
         if scalars:
             pairs = zip(readers, scalars, strict=True)
             scalars = [
@@ -102,20 +103,23 @@ def _define(schema: str, real: Any, fake: Any, *tags: torch.Tag) -> Any:
     return getattr(torch.ops.cuda_mdspan, name).default
 
 
-def _launch(call: str, written: list[Any], read: list[Any], integers: list[Any], scalars: list[Any]) -> None:
-    _decode_call(call)(written, read, integers, scalars)
+def _launch(call: str, *lists: list[Any]) -> None:
+    _decode_call(call)(*lists)
 
 
-def _define_launch(name: str, *tags: torch.Tag) -> Any:
-    operator = _define(name + _LAUNCH, _launch, lambda *_: None, torch.Tag.needs_exact_strides, *tags)
+def _define_launch(name: str, parameters: str, *tags: torch.Tag) -> Any:
+    schema = f"{name}({parameters}) -> ()"
+    operator = _define(schema, _launch, lambda *_: None, torch.Tag.needs_exact_strides, *tags)
     # Autograd does not see what a kernel writes, here as in an eager launch.
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
     return operator
 
 
-launch = _define_launch("launch")
+launch = _define_launch("launch", f"{_TENSORS}, {_NUMBERS}")
+#: For a call whose numbers are all constants. The dispatcher takes its time over a list, even an empty one.
+launch_tensors = _define_launch("launch_tensors", _TENSORS)
 #: For a call that reads the host's memory, which a CUDA graph would read only once.
-launch_uncaptured = _define_launch("launch_uncaptured", torch.Tag.cudagraph_unsafe)
+launch_uncaptured = _define_launch("launch_uncaptured", f"{_TENSORS}, {_NUMBERS}", torch.Tag.cudagraph_unsafe)
 
 
 def _new_token(after: list[torch.Tensor], device: torch.device) -> torch.Tensor:

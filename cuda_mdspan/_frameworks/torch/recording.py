@@ -180,9 +180,13 @@ def _call(
     is_fenced = not written or kernel._origin().writes_variables  # Its arguments do not show all its effects.
     call = operators.encode_call(kernel._key, form, sources + [("written", None)] * is_fenced)
     is_on_host = any(each.device.type == "cpu" for each in (*written, *read, *scalars))
-    operator = operators.launch_uncaptured if is_on_host else operators.launch
     if is_fenced:
         written.append(operators.fence([], device))
-    operator(call, written, read, integers, scalars)
+    if is_on_host:
+        operators.launch_uncaptured(call, written, read, integers, scalars)
+    elif integers or scalars:
+        operators.launch(call, written, read, integers, scalars)
+    else:
+        operators.launch_tensors(call, written, read)
     if is_fenced:
         operators.fence(written[-1:], device)
