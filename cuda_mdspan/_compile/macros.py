@@ -73,15 +73,17 @@ def early_macros(options: Mapping[str, Any]) -> list[Macro]:
 def include_lines(headers: Sequence[str], options: Mapping[str, Any]) -> str:
     """Includes `headers` out of reach of the macros, provided that `definitions` has not come yet."""
     hidden = _late(options) if headers and options.get("pre_include") else {}
-    lines = [f'#pragma push_macro("{name}")\n#undef {name}\n' for name in hidden]
-    lines += [f"#include <{header}>\n" for header in headers]
-    return "".join([*lines, *(f'#pragma pop_macro("{name}")\n' for name in hidden)])
+    lines = [*(f"#undef {name}\n" for name in hidden), *(f"#include <{header}>\n" for header in headers)]
+    return "".join(lines) + _define(hidden)
 
 
 def definitions(options: Mapping[str, Any]) -> str:
     """Defines all but the `early_macros`."""
-    late = {} if options.get("pre_include") else _late(options)
-    return "".join(f"#undef {name}\n#define {name}{rest}\n\n" for name, rest in late.items())
+    return "" if options.get("pre_include") else _define(_late(options))
+
+
+def _define(definitions: Mapping[str, str]) -> str:
+    return "".join(f"#undef {name}\n#define {name}{rest}\n\n" for name, rest in definitions.items())
 
 
 def _late(options: Mapping[str, Any]) -> dict[str, str]:

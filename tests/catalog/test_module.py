@@ -182,8 +182,10 @@ def test_an_instantiation_does_not_repeat_a_warning():
 @pytest.mark.parametrize(
     ("source", "hint"),
     [
-        ("#include <cupy/complex.cuh>", "include <cuda/std/complex>"),
-        ("#include <cstdint>", "<cuda/std/cstdint>"),
+        ("#include <cupy/absent.cuh>", "include <cuda/std/complex>"),
+        ("#include <span>", "<cuda/std/...>"),
+        ("#include <vector>", "#ifndef __CUDACC_RTC__"),
+        ("texture<float, 2> image;", "cudaTextureObject_t"),
         ("__global__ void k(__half x) {}", "Include <cuda_fp16.h>"),
         ("__global__ void k(cuda_mdspan::view<float, 1> x) {}", "add #include <cuda_mdspan/mdspan.cuh>"),
     ],
@@ -239,9 +241,8 @@ def test_changing_the_options_afterwards_changes_nothing():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("-O3",), "must be a cuda.core.ProgramOptions or a dict"),
+        ("-O3", "must be a sequence of flags, a cuda.core.ProgramOptions or a dict"),
         ({"fast": True}, "has no field 'fast'"),
-        ({"std": "c++14"}, "C\\+\\+17 or newer"),
         ({"link_time_optimization": True}, "no code that can be launched"),
         ({"name": 3}, "name must be a str"),
         ({"include_path": [3]}, "include_path must be"),

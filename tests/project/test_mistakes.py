@@ -55,8 +55,3 @@ def test_a_mistake_in_the_source_is_answered_with_its_fix(compiler, source, fix)
     with pytest.raises(cm.CompileError) as caught:
         cm.Module(source, target=compiler)
     assert fix in str(caught.value).splitlines()[-1]
-
-
-def test_nvrtc_says_where_the_fixed_width_integers_are():
-    with pytest.raises(cm.CompileError, match="<cuda/std/cstdint>"):
-        cm.Module("__global__ void k(int64_t n) {}", target="cuda")

@@ -44,6 +44,8 @@ class Unit(NamedTuple):
     user_folders: Sequence[str] = ()
     #: Flags that a precompiled header need not have been made with.
     late_flags: Sequence[str] = ()
+    #: Includes the system headers that the code starts with, so that what we supply comes after them.
+    leading: str = ""
 
     def compile(self, label: str, finish: Callable[[bytes, str], Compiled]) -> Compiled:
         """`finish` takes the object file and the log. A failure raises Rejected, with the bare log."""
@@ -60,7 +62,7 @@ class Unit(NamedTuple):
             folder = Path(name)
             prefix, unit, output = folder / ".prefix.h", folder / ".unit.cpp", folder / ".unit.o"
             prefix.write_text(self.prefix)
-            unit.write_bytes("".join([*lines, self.code]).encode())
+            unit.write_bytes("".join([self.leading * bool(lines), *lines, self.code]).encode())
             header = self._find_precompiled(prefix)
             if header:
                 Path(f"{prefix}.gch").symlink_to(header.path)
@@ -92,7 +94,9 @@ class Unit(NamedTuple):
 
 def _missing(log: str) -> list[str]:
     """The lines that the code lacks. One written for NVRTC may define int64_t, and not as the C library does."""
-    own = re.findall(r"(?:conflicting declaration|typedef redefinition).*\b(u?int\d+_t|u?intptr_t)\b", log)
+    own = re.findall(
+        r"(?:conflicting declaration|typedef redefinition).*\b(u?int\d+_t|u?intptr_t|ssize_t|ulong)\b", log
+    )
     lines = [f"#include <{header}>\n" for header in missing_headers(log)]
     return lines + [f"#define {name} cuda_mdspan_{name}\n" for name in own]
 

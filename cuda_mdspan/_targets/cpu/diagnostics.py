@@ -19,6 +19,7 @@ _HINTS = {
 _UNSUPPORTED = {
     "TMA": r"cp_async_bulk|fence_proxy_async|barrier_(arrive|expect)_tx|memcpy_async_tx|device::experimental",
     "cuda::barrier": r"mbarrier_|barrier_native_handle|awbarrier",
+    "a kernel that launches kernels": r"\n.*<<<.*>>>",
 }
 # The mangled name of a member function of cuda::barrier, cuda::std::barrier or their base.
 _BARRIER = re.compile(rb"_ZNK?4cuda(3std)?\d+__\w{1,24}?\d(barrier|__barrier_base)I")

@@ -89,9 +89,10 @@ class CpuTarget:
         self, source: Source, names: list[str], questions: str, headers: Sequence[str], changes: Options
     ) -> build.Unit:
         user_folders = source.user_folders(self._options)
+        known = [*build.header_folders(), nvrtc_shims()]  # The last has the standard's names.
+        leading = leading_includes(source.text, user_folders, known)
         if self._options.get("define_macro"):  # Included here, they are out of those macros' reach.
-            known = [*build.header_folders(), nvrtc_shims()]  # The last has the standard's names.
-            headers = [*leading_includes(source.text, user_folders, known), *headers]
+            headers = [*leading, *headers]
         code = include_lines(headers, self._options) + definitions(self._options)
         code += Source(source.text, self._paths[source], is_file=True).for_compiler(self._options)
         code += f'#line 1 "{reflection.PROBE_FILE}"\n{questions}'
@@ -107,6 +108,7 @@ class CpuTarget:
             prefix=include_lines(self._first_headers, self._options),
             may_precompile=not preprocessor,
             user_folders=user_folders,
+            leading=include_lines(leading, self._options),
             late_flags=[f"-iquote{source.folder or '.'}", *flags.pre_include_flags(self._options)],
         )
 

@@ -179,10 +179,10 @@ inline unsigned __urhadd(unsigned x, unsigned y) { return (1ull + x + y) >> 1; }
 inline unsigned __sad(int x, int y, unsigned sum) { return sum + unsigned(max(x, y)) - unsigned(min(x, y)); }
 inline unsigned __usad(unsigned x, unsigned y, unsigned sum) { return sum + max(x, y) - min(x, y); }
 
-// Cache hints mean nothing here.
+// Cache hints mean nothing here. A source's own template for old GPUs is more specialized than these.
 #define CUDA_MDSPAN_LOAD(name)                                                                               \
-  template <class T>                                                                                         \
-  T name(const T* address) {                                                                                 \
+  template <class Pointer>                                                                                   \
+  auto name(Pointer address) {                                                                               \
     return *address;                                                                                         \
   }
 #define CUDA_MDSPAN_STORE(name)                                                                              \
