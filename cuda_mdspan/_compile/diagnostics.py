@@ -24,7 +24,7 @@ _HINTS = {
         _not_found(start): f"Run `pip install {package}`, or point CUDA_HOME at a CUDA 13 toolkit."
         for start, (_, package) in OPTIONAL_PACKAGES.items()
     },
-    r'cannot open source file "(atomic|barrier|bit|bitset|chrono|concepts|iterator|(md)?span|ratio|variant)"': (
+    r'cannot open source file "(atomic|barrier|bit|chrono|concepts|iterator|(md)?span|ratio|variant)"': (
         "NVRTC has no host headers. That part of the C++ library is under <cuda/std/...>, in cuda::std."
     ),
     r'cannot open source file "(fstream|map|memory|random|set|stdexcept|string|thread|unistd\.h|vector)"': (

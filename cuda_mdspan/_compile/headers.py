@@ -73,9 +73,8 @@ def find_cupy_headers() -> str | None:
         spec = importlib.util.find_spec("cupy")
     except ValueError:  # Something that is no package is imported under that name.
         return None
-    folders = (
-        os.path.join(each, "_core", "include") for each in spec and spec.submodule_search_locations or ()
-    )
+    packages = spec.submodule_search_locations if spec else None
+    folders = (os.path.join(each, "_core", "include") for each in packages or ())
     return next(map(os.path.abspath, filter(os.path.isdir, folders)), None)
 
 

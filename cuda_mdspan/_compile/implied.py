@@ -13,7 +13,7 @@ from cuda_mdspan._compile.diagnostics import Rejected
 _Result = TypeVar("_Result")
 
 _HEADERS = {
-    "math.h": r"M_(E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2)|INFINITY|NAN|HUGE_VALF?",
+    "math.h": r"M_(E|LOG(2|10)E|LN(2|10)|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT(1_)?2)|INFINITY|NAN|HUGE_VALF?",
     "float.h": r"(FLT|DBL)_(MIN|MAX|TRUE_MIN|EPSILON|DIG|MANT_DIG|M(IN|AX)(_10)?_EXP)",
     "limits.h": r"CHAR_BIT|[SU]?(CHAR|SHRT|INT|L?LONG)_M(IN|AX)",
     "stdint.h": r"u?int(8|16|32|64|ptr)_t|U?INT(8|16|32|64)_(MIN|MAX|C)|SIZE_MAX",
@@ -22,7 +22,7 @@ _HEADERS = {
 }
 # As NVRTC, g++ and clang++ say it.
 _UNDECLARED = re.compile(
-    r"identifier \"(\w+)\" is undefined|'(\w+)' (?:was not declared|has not been declared|does not name a type)"
+    r"identifier \"(\w+)\" is undefined|'(\w+)' (?:(?:was not|has not been) declared|does not name a type)"
     r"|(?:undeclared identifier|unknown type name) '(\w+)'"
 )
 # NVRTC's own std is nearly empty, and it has no sqrt(2) or pow(1.f, 2.).

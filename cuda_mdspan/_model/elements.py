@@ -94,6 +94,8 @@ CXX_NUMBERS = {
     "cuda::std::complex<double>": Element(Kind.COMPLEX, 16),
     "thrust::complex<float>": Element(Kind.COMPLEX, 8),
     "thrust::complex<double>": Element(Kind.COMPLEX, 16),
+    "std::complex<float>": Element(Kind.COMPLEX, 8),
+    "std::complex<double>": Element(Kind.COMPLEX, 16),
 }
 
 

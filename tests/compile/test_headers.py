@@ -38,7 +38,8 @@ __global__ void k(int64_t, uint, uint8_t*, double* out) { *out = NAN + sqrt(2) +
 LIBRARY = """
 static_assert(std::is_same_v<std::make_signed_t<std::uint16_t>, short>);
 static_assert(std::numeric_limits<std::int8_t>::max() == 127 && std::clamp(9, 1, std::min(4, 5)) == 4);
-static_assert(std::is_same_v<decltype(std::sqrt(1.f)), float> && std::is_same_v<decltype(std::sqrt(1)), double>);
+static_assert(std::is_same_v<decltype(std::sqrt(1.f)), float>);
+static_assert(std::is_same_v<decltype(std::sqrt(1)), double>);
 __global__ void library(std::array<double, 2> pair, std::complex<float>* z, double* out) {
   auto [a, b] = pair;
   std::swap(a, b);

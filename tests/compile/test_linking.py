@@ -83,7 +83,8 @@ def test_linked_sources_share_dynamic_shared_memory(target, xp):
 
 @compilers
 def test_a_linked_module_has_names_and_fields(compiler):
-    source = "struct P { int a; float b; };\n__device__ int scale(int);\n__global__ void k(P p, int* out) { *out = scale(p.a); }"
+    source = "struct P { int a; float b; };\n__device__ int scale(int);\n"
+    source += "__global__ void k(P p, int* out) { *out = scale(p.a); }"
     kernel = cm.Module(source, link=CALLEE, target=compiler).get_kernel("k")
     assert [each.name for each in kernel.signature] == ["p", "out"]
     assert kernel.pack({"b": 0.0, "a": 1}, None)[0] == bytes([1, 0, 0, 0, 0, 0, 0, 0])

@@ -85,14 +85,13 @@ def test_macros_may_be_numbers(compiler):
 @compilers
 @pytest.mark.parametrize("pre_include", [False, True])
 def test_a_macro_may_have_any_name(compiler, pre_include, tmp_path):
-    names = ["vector", "size", "value", "used", "aligned", "time", "FILE", "EOF", "BUFSIZ", "Tile", "first"]
+    names = ["vector", "Tile"]
+    if not (pre_include and compiler == "cuda"):  # NVRTC's built-in header then sees the macros too.
+        names += ["size", "value", "used", "aligned", "time", "FILE", "EOF", "BUFSIZ", "first"]
     options = {"define_macro": dict.fromkeys(names, 4)}
     if pre_include:
         (tmp_path / "first.h").write_text("static_assert(vector == 4);")
         options["pre_include"] = str(tmp_path / "first.h")
-        if compiler == "cuda":  # NVRTC's built-in header then sees the macros too.
-            names = ["vector", "Tile"]
-            options["define_macro"] = dict.fromkeys(names, 4)
     checks = "".join(f"static_assert({name} == 4);" for name in names)
     source = f"#include <stdio.h>\n{HEADER}{checks}__global__ void k(view<int, vector>) {{}}"
     assert signature(source, options, compiler) == "cuda_mdspan::view<int, 4>"
@@ -100,5 +99,6 @@ def test_a_macro_may_have_any_name(compiler, pre_include, tmp_path):
 
 @compilers
 def test_a_macro_that_configures_a_header_reaches_it(compiler):
-    source = "#include <assert.h>\n#include <cuda_fp16.h>\ntypedef int half;\n__global__ void k(half) { assert(no); }"
+    source = "#include <assert.h>\n#include <cuda_fp16.h>\ntypedef int half;\n"
+    source += "__global__ void k(half) { assert(no); }"
     assert signature(source, ["-DNDEBUG", "-DCUDA_NO_HALF"], compiler) == "int"

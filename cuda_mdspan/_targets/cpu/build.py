@@ -93,7 +93,7 @@ class Unit(NamedTuple):
 
 
 def _missing(log: str) -> list[str]:
-    """The lines that the code lacks. One written for NVRTC may define int64_t, and not as the C library does."""
+    """The lines that the code lacks. It may define int64_t as NVRTC does, and the C library does not."""
     own = re.findall(
         r"(?:conflicting declaration|typedef redefinition).*\b(u?int\d+_t|u?intptr_t|ssize_t|ulong)\b", log
     )
