@@ -17,10 +17,12 @@ from benchmarks.plots import plot
 NAMES = (
     "launch_overhead",
     "contract",
+    "torch_compile",
     "bandwidth",
     "indexing",
     "staging",
     "graphs",
+    "jax_jit",
     "pending_holds",
     "compile_time",
     "module_growth",

@@ -30,7 +30,7 @@ cdef inline int64_t block_threads(const Geometry* geometry) noexcept:
     return geometry.block[0] * geometry.block[1] * geometry.block[2]
 
 
-cdef inline bint is_empty(const Geometry* geometry) noexcept:
+cdef inline bint is_empty(const Geometry* geometry) noexcept nogil:
     return geometry.grid[0] == 0 or geometry.grid[1] == 0 or geometry.grid[2] == 0
 
 cdef enum Dims:
@@ -59,6 +59,8 @@ cdef int64_t any_natural(object value) except -2:
     if type(value) is not int:
         if isinstance(value, bool) or not PyIndex_Check(value):
             return -1
+        if classify(value).category == TORCH_TRACED:  # To ask for its value would fix it for good.
+            raise Traced("torch")
         try:
             value = value.__index__()
         except TypeError:
