@@ -109,6 +109,14 @@ def test_each_launch_reports_its_own_failure(get, xp):
         assert list(pool.map(attempt, indices)) == [index > 3 or None for index in indices]
 
 
+def test_a_pre_include_of_mdspan_is_checked_too(target, xp, tmp_path):
+    (first := tmp_path / "first.h").write_text("#include <cuda_mdspan/mdspan.cuh>\n")
+    options = {"pre_include": str(first), "define_macro": "STEP=1"}
+    kernel = cm.Module(SOURCE, target=target, options=options, check_bounds=True).get_kernel("item_right")
+    with pytest.raises(cm.BoundsError):
+        kernel[1, 1](xp.zeros(8, np.float32)[:4], 4)
+
+
 def test_the_environment_switches_checks_on(target, xp, monkeypatch):
     monkeypatch.setenv("CUDA_MDSPAN_CHECK_BOUNDS", "1")
     with pytest.raises(cm.BoundsError):

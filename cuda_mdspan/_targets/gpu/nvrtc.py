@@ -66,6 +66,9 @@ class Unit:
             self._options["define_macro"] = [macro.given for macro in early_macros(options)] or None
         pre_includes = options.get("pre_include") or []
         self._pre_includes = [pre_includes] if isinstance(pre_includes, str) else list(pre_includes)
+        if pre_includes:  # The bounds checks must come before anything that may include mdspan.
+            first = [header for header in headers if header.startswith("cuda_mdspan/detail/bounds/")]
+            self._options["pre_include"] = self._pre_includes = first + self._pre_includes
         self._macros = [str(macro.text) for macro in macros(options)]
         self._is_ours = not any(options.get(name) for name in _HANDS_OFF)
         leading = leading_includes(source.text, self._user_folders, self._system_folders)
