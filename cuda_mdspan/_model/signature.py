@@ -1,6 +1,7 @@
 """What the compiler said about a kernel's parameters, as frozen values."""
 
 import enum
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import EllipsisType
@@ -65,6 +66,17 @@ class Mapping:
         return len(self.static_extents)
 
 
+class _Name:
+    """A field that may hold a function in place of its value, which is called only when the field is read."""
+
+    def __get__(self, parameter: object, owner: type) -> str | None:
+        held = vars(parameter).get("name") if parameter else None
+        return held() if callable(held) else held
+
+    def __set__(self, parameter: object, value: object) -> None:
+        vars(parameter)["name"] = value
+
+
 @dataclass(frozen=True)
 class Parameter:
     """One kernel parameter, or a field of one. `str()` gives its C++ type.
@@ -101,7 +113,9 @@ class Parameter:
         return self.type
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": VERSION, **_plain(self), "fields": self.fields, "record": self.record}
+        return {"version": VERSION, **_plain(self)} | {
+            key: getattr(self, key) for key in ("name", "fields", "record")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state.pop("version", 1))
@@ -112,6 +126,9 @@ class Parameter:
             mapping |= {key: tuple(map(Field._make, mapping[key])) for key in ("extents", "strides")}
             state["mapping"] = Mapping(**mapping | {"layout": Layout(mapping["layout"])})
         vars(self).update(state)  # What an older pickle lacks is left to the class's defaults.
+
+
+Parameter.name = _Name()  # type: ignore[assignment]
 
 
 class Signature(tuple[Parameter, ...]):
@@ -132,10 +149,11 @@ class Signature(tuple[Parameter, ...]):
         return signature
 
     def with_names(self) -> "Signature":
-        """The same parameters, each with its name where that can be known."""
+        """The same parameters, each of which looks its name up when that is first read."""
         if self._find_names and self._named is None:
-            pairs = zip(self, self._find_names(), strict=True)
-            self._named = Signature(replace(parameter, name=name) for parameter, name in pairs)
+            names = functools.cache(self._find_names)
+            later: list[Any] = [lambda at=at: names()[at] for at in range(len(self))]
+            self._named = Signature(replace(each, name=name) for each, name in zip(self, later, strict=True))
         return self._named or self
 
     def walk(self) -> Iterator[Parameter]:

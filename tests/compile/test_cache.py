@@ -19,7 +19,7 @@ SHOW = """
 import logging, sys, cuda_mdspan as cm
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 def show(source, **settings):
-    print("signature:", cm.Module(source, **settings).get_kernel("k")._compiled().plan.signature)
+    print("signature:", cm.Module(source, **settings).get_kernel("k").signature)
 """
 
 
@@ -52,8 +52,7 @@ def compiles(caplog):
 
 
 def signature(source, options=None, target="cuda"):
-    """Without the names of the parameters, which take a compile of their own."""
-    return str(cm.Module(source, options, target=target).get_kernel("k")._compiled().plan.signature)
+    return str(cm.Module(source, options, target=target).get_kernel("k").signature)
 
 
 def write(path, text):
@@ -163,7 +162,7 @@ def test_a_files_pre_include_is_followed_into_the_working_directory(compiler):
     for path, real in (("late/real.h", "int"), ("real.h", "float"), ("real.h", "short")):
         write(path, f"using real = {real};")
         made = cm.Module.from_file("source/k.cu", options, target=compiler, check_bounds=False)
-        assert str(made.get_kernel("k")._compiled().plan.signature) == real
+        assert str(made.get_kernel("k").signature) == real
 
 
 @pytest.mark.parametrize("shadow", ["real.h", "early/real.h"])
