@@ -1,4 +1,4 @@
-// What the driver calls on a thread of its own. That thread must neither wait for the GIL nor call the driver.
+// What the driver calls on a thread of its own. It must neither wait for the GIL nor call the driver.
 #pragma once
 
 #include <Python.h>
