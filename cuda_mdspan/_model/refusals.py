@@ -473,7 +473,7 @@ class _Words:
         if self.parameter.form is Form.SAMPLER:
             return "Pass Texture(array). For another library's texture, declare a cudaTextureObject_t."
         if self.parameter.form is Form.STRUCT:
-            return f"Pass a dict, a dataclass or a tuple, or a record of {self.size} bytes that mirrors it."
+            return f"Pass a dict, a dataclass or a tuple, or a record of {self.size} bytes, padding included."
         if self.parameter.form > Form.STRUCT:
             return "Pass a tuple or a list."
         if self.lanes:

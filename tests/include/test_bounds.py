@@ -139,7 +139,8 @@ def test_with_checks_off_the_code_is_what_nvrtc_alone_makes():
     options = {"arch": "sm_90", "std": "c++17"}
     plain = Program(source, "c++", ProgramOptions(**options, include_path=system_folders())).compile("cubin")
     off, on = (
-        GpuTarget(Source(source), read_options(options), checks).compile().code for checks in (False, True)
+        GpuTarget(Source(source), read_options(options), checks, ()).compile().code
+        for checks in (False, True)
     )
     assert machine_code(off) == machine_code(bytes(plain.code)) != machine_code(on)
 

@@ -264,8 +264,7 @@ def test_a_struct_takes_the_bytes_of_a_record(value):
     [
         (np.zeros((), "i1,f8")[()], "has 9 bytes"),
         (structure(ctypes.c_int)(), "has 4 bytes"),
-        (1.0, "has 8 bytes"),
-        ((7, 2.5), "is not one"),
+        (1.0, "is not one"),
         (np.zeros(2), "is not one"),
         (np.zeros((), PAIR.newbyteorder()), "byte order"),
         (structure(ctypes.c_byte, ctypes.c_double, base=ctypes.BigEndianStructure)(), "byte order"),
@@ -282,7 +281,7 @@ def test_a_struct_takes_a_number_of_its_size_as_cuda_core_does(value):
 
 
 def test_a_struct_is_not_mistaken_for_what_its_name_resembles():
-    assert "a NumPy record" in refusal("dim2", (1, 2))
+    assert pack("dim2", (1, 2)) == struct.pack("2f", 1, 2)
     assert pack("Holder<void (*)()>", np.array((1, 2), "u8,u8")) == struct.pack("2Q", 1, 2)
 
 
