@@ -20,7 +20,7 @@ frameworks: $(VENV)/.installed
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: $(VENV)/.lint
+lint: $(VENV)/.lint frameworks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
