@@ -19,6 +19,7 @@ NAMES = (
     "contract",
     "torch_compile",
     "bandwidth",
+    "layouts",
     "indexing",
     "staging",
     "graphs",

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,28 @@ def interleave(
             case()
             times[name].append(time.perf_counter() - started)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def on_device(torch: Any, cases: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+    """The median seconds that the GPU spends on each case, which runs on torch's current stream.
+
+    They take turns. Each timing is of several calls that wait behind others, so the host's cost is no part of it.
+    """
+    calls, marks = 4, {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, case in cases.items():
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            case()
+            start.record()
+            for _ in range(calls):
+                case()
+            end.record()
+            marks[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(start.elapsed_time(end) for start, end in pairs) / calls / 1e3
+        for name, pairs in marks.items()
+    }
 
 
 def report(results: Iterable[Result]) -> list[Result]:

@@ -1,16 +1,16 @@
 """<cuda_mdspan/mdspan.cuh> against NumPy, over shapes, strides, grids and blocks."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from layouts import GEOMETRIES, lay_out, layouts
 from support import HEADER, module, to_numpy
 
-SOURCE = (
-    "#include <cuda_fp16.h>\n"
-    + HEADER
-    + """
-namespace cs = cuda::std;
+# Apart, since each instantiation compiles its module's plain kernels again.
+TEMPLATES = """
 template <size_t N> __global__ void visit(view<int, N> count, view<long long, N, int> place) {
   for_each_index(count.extents(), [&](auto... i) {
     atomicAdd(&count(i...), 1);
@@ -19,12 +19,32 @@ template <size_t N> __global__ void visit(view<int, N> count, view<long long, N,
     place(i...) = digits;
   });
 }
+template <size_t N> __global__ void visit_as_stored(view<int, N> count, view<long long, N> thread) {
+  for_each_index(thread, [&](auto... i) {
+    atomicAdd(&count(i...), 1);
+    thread(i...) = threadIdx.x + blockDim.x * blockIdx.x;
+  });
+}
+template <class Out, class In, size_t N> __global__ void convert(view<Out, N> out, view<const In, N> x) {
+  transform(out, [](In v) { return Out(v + In(1)); }, x);
+}
 template <class Out, class A, class B, size_t N>
 __global__ void combine(view<Out, N> out, view<const A, N> a, view<const B, N> b) {
   transform(out, [](A x, B y) { return Out(2 * float(x) - float(y)); }, a, b);
 }
 template <class T, class In, size_t N> __global__ void total(view<T, 0> out, view<const In, N> x) {
   transform_reduce(out, [](T a, T b) { return a + b; }, 0, [](In v) { return T(v); }, x);
+}
+template <class T, class In, size_t N> __global__ void totals(view<T, N> out, view<const In, N> x) {
+  transform_reduce(out, [](T a, T b) { return a + b; }, 0, [](In v) { return T(v); }, x);
+}
+"""
+PLAIN = """
+namespace cs = cuda::std;
+__global__ void farthest_along(view<double, 3> out, view<const float, 3> x, view<const signed char, 3> y) {
+  const auto larger = [](double a, double b) { return a > b ? a : b; };
+  transform_reduce(out, larger, -1e300, [](float a, signed char b) { return a - b; }, x, y);
+  transform_reduce(out, larger, -1e300, [](signed char b) { return b - 20; }, y);
 }
 __global__ void farthest(view<double, 0> out, view<const float, 2> x, view<const short, 2> y) {
   transform_reduce(out, [](double a, double b) { return a > b ? a : b; }, -1e300,
@@ -39,6 +59,10 @@ struct Point { const float x, y; __device__ Point(float x, float y) : x(x), y(y)
 __global__ void areas(view<float, 2> out, view<const Point, 2> points) {
   transform(out, [](const Point& p) { return p.x * p.y; }, points);
 }
+struct Copied { short v; Copied() = default; __device__ Copied(const Copied& other) : v(other.v) {} };
+__global__ void odd_elements(view<uchar3, 2> out, view<const uchar3, 2> x, view<const Copied, 2> y) {
+  transform(out, [](uchar3 p, const Copied& q) { return make_uchar3(p.z, p.y + q.v, p.x); }, x, y);
+}
 __global__ void negate(view<signed char, 2> out, view<const signed char, 2> x) {
   transform(out, [](signed char v) { return -v; }, x);
 }
@@ -50,40 +74,16 @@ __global__ void cut(view<const int, 3> x, view<int, 2> out, c_view<int, 1> tail)
   tail(1) = subview(x, cs::pair{4, 4}, 0, cs::full_extent).size();
 }
 """
-)
-
-GEOMETRIES = st.tuples(
-    st.sampled_from([1, 3, (2, 2), (1, 2, 3), 40]), st.sampled_from([1, 7, 32, (5, 3, 2), (16, 16), 300])
-)
-# Long enough for several tiles with ragged edges, and for batches of wide accesses.
-EXTENTS = {0: [], 1: [0, 1, 5, 1000, 20_011], 2: [1, 3, 17, 64, 515], 3: [0, 1, 2, 19, 70], 4: [1, 3, 18]}
 
 
-@st.composite
-def layouts(draw, rank, count):
-    """A shape, and `count` ways to lay it out. They are often alike, as real arrays are."""
-    shape = tuple(draw(st.sampled_from(EXTENTS[rank])) for _ in range(rank))
-    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, 2])] * rank)
-    one = st.tuples(st.permutations(range(rank)), steps, st.sampled_from([0, 0, 1]), st.integers(0, 3))
-    first = draw(one)
-    return shape, [first, *(draw(st.just(first) | one) for _ in range(count - 1))]
-
-
-def lay_out(xp, shape, layout, dtype, seed=0):
-    """Small random integers in that layout, and the whole allocation around them."""
-    order, steps, margin, offset = layout
-    stored = [shape[axis] * abs(steps[axis]) + 2 * margin for axis in order]
-    memory = xp.asarray(
-        np.random.default_rng(seed).integers(0, 30, int(np.prod(stored)) + offset).astype(dtype)
-    )
-    array = memory[offset:].reshape(stored).transpose(np.argsort(order).tolist())
-    inner = array[(*(slice(margin, extent - margin) for extent in array.shape), ...)]
-    return inner[(*(slice(None, None, step) for step in steps), ...)], memory
+def kernel(name, target="cuda"):
+    source = PLAIN if f" {name}(" in PLAIN else TEMPLATES
+    return module(f"#include <cuda_fp16.h>\n{HEADER}{source}", target).get_kernel(name)
 
 
 @pytest.fixture(scope="module")
 def get(target):
-    return module(SOURCE, target).get_kernel
+    return functools.partial(kernel, target=target)
 
 
 @pytest.mark.parametrize("rank", [0, 1, 3])
@@ -96,6 +96,39 @@ def test_for_each_index_visits_each_index_once(get, xp, rank, data, geometry):
     assert (to_numpy(count) == 1).all()
     expected = sum(index * 1000 ** (rank - 1 - axis) for axis, index in enumerate(np.indices(shape)))
     np.testing.assert_array_equal(to_numpy(place), expected)
+
+
+@settings(max_examples=25)
+@given(laid=layouts(3, 1), geometry=st.sampled_from([(1, 7), (3, 32), (40, 300)]))
+def test_for_each_index_takes_an_array_in_the_order_of_its_memory(get, xp, laid, geometry):
+    shape, (way,) = laid
+    count, (thread, _) = xp.zeros(shape, np.int32), lay_out(xp, shape, way, np.int64)
+    get("visit_as_stored")[geometry](count, thread)
+    assert (to_numpy(count) == 1).all()
+    stored = to_numpy(thread).transpose(way[0]).ravel()
+    np.testing.assert_array_equal(stored, np.arange(stored.size) % np.prod(geometry))
+
+
+@pytest.mark.parametrize(("rank", "dtypes"), [(2, "u1 u1"), (3, "u1 u1"), (3, "f4 u1"), (4, "i2 f8"), (6, "i2 i2")])
+@settings(max_examples=60)
+@given(data=st.data(), geometry=GEOMETRIES)
+def test_transform_moves_narrow_elements_between_any_layouts(get, xp, rank, dtypes, data, geometry):
+    shape, ways = data.draw(layouts(rank, 2))
+    out, memory = lay_out(xp, shape, ways[0], dtypes.split()[0], 1)
+    x, _ = lay_out(xp, shape, ways[1], dtypes.split()[1], 2)
+    get("convert")[geometry](out, x)
+    expected, expected_memory = lay_out(np, shape, ways[0], out.dtype, 1)
+    expected[...] = to_numpy(x) + 1
+    np.testing.assert_array_equal(to_numpy(memory), expected_memory)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("length", [128, 222, 223, 224, 225, 256, 257, 1001])
+def test_tiles_hand_rows_on_at_any_length(get, xp, length, offset):
+    x = np.random.default_rng(0).integers(0, 255, (length, 301), np.uint8)
+    memory = xp.zeros(x.size + 2, np.uint8)
+    get("convert")[3, 64](memory[offset : offset + x.size].reshape(301, length), xp.asarray(x).T)
+    np.testing.assert_array_equal(to_numpy(memory), np.pad(x.T.ravel() + 1, (offset, 2 - offset)))
 
 
 @pytest.mark.parametrize(
@@ -119,13 +152,23 @@ def test_transform_equals_numpy_and_writes_nothing_else(get, xp, rank, dtypes, d
     np.testing.assert_array_equal(to_numpy(memory), expected)
 
 
-def test_transform_takes_broadcast_inputs(get, xp):
-    row, column = np.arange(70, dtype=np.float32), np.arange(50, dtype=np.float32)[:, None, None]
-    out = xp.zeros((50, 2, 70), np.float32)
-    get("combine").grid_stride(out.size)(
-        out, *(xp.broadcast_to(xp.asarray(x), out.shape) for x in (row, column))
-    )
-    np.testing.assert_array_equal(to_numpy(out), np.broadcast_to(2 * row - column, out.shape))
+@pytest.mark.parametrize("geometry", [(2, 64), (200, 256)])
+@pytest.mark.parametrize("width", [70, 72, 1001])
+@pytest.mark.parametrize(("rank", "dtype"), [(3, "f4"), (2, "f2")])
+def test_transform_takes_broadcast_inputs(get, xp, rank, dtype, width, geometry):
+    shape = (50, 2, width)[:: 4 - rank]
+    row, column = np.arange(width, dtype=dtype), np.arange(50, dtype=dtype).reshape(-1, *[1] * (rank - 1))
+    out = xp.zeros(shape, dtype)
+    get("combine")[geometry](out, *(xp.broadcast_to(xp.asarray(x), shape) for x in (row, column)))
+    np.testing.assert_array_equal(to_numpy(out), np.broadcast_to(2 * row - column, shape))
+
+
+def test_tiles_take_elements_of_three_bytes_and_those_that_copy_themselves(get, xp):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 99, (301, 130, 3), np.uint8), rng.integers(0, 99, (301, 130), np.int16)
+    out = xp.zeros((130, 301, 3), np.uint8)
+    get("odd_elements")[3, 64](out, xp.asarray(x).swapaxes(0, 1), xp.asarray(y).T)
+    np.testing.assert_array_equal(to_numpy(out).swapaxes(0, 1), x[..., ::-1] + y[..., None] * [0, 1, 0])
 
 
 def test_transform_takes_the_standard_layouts_and_any_element(get, xp):
@@ -164,6 +207,34 @@ def test_transform_reduce_takes_several_inputs_and_any_operation(get, xp, laid, 
     assert to_numpy(out) == (to_numpy(x) - to_numpy(y)).max()
 
 
+@pytest.mark.parametrize(("rank", "dtypes"), [(2, "i8 i1"), (4, "f4 f2")])
+@settings(max_examples=80)
+@given(data=st.data(), geometry=GEOMETRIES)
+def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, data, geometry):
+    shape, ways = data.draw(layouts(rank, 2))
+    axes = tuple(data.draw(st.sets(st.integers(0, rank - 1))))
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    out, memory = lay_out(xp, kept, ways[0], dtypes.split()[0], 1)
+    x, _ = lay_out(xp, shape, ways[1], dtypes.split()[1], 2)
+    get("totals")[geometry](out, x)
+    expected, expected_memory = lay_out(np, kept, ways[0], out.dtype, 1)
+    expected += to_numpy(x).sum(axes, out.dtype, keepdims=True)
+    np.testing.assert_array_equal(to_numpy(memory), expected_memory)
+
+
+@settings(max_examples=50)
+@given(laid=layouts(3, 2), kept=st.tuples(*[st.booleans()] * 3), repeats=st.booleans(), geometry=GEOMETRIES)
+def test_reductions_along_axes_take_several_inputs_and_may_share_an_output(get, xp, laid, kept, repeats, geometry):
+    shape, ways = laid
+    (x, _), (y, _) = lay_out(xp, shape, ways[0], "f4", 1), lay_out(xp, shape, ways[1], "i1", 2)
+    x = xp.broadcast_to(x[:, :1], shape) if repeats else x
+    out = xp.full(np.where(kept, shape, 1).tolist(), -np.inf)
+    get("farthest_along")[geometry](out, x, y)
+    values = np.maximum(to_numpy(x) - to_numpy(y), to_numpy(y) - 20)
+    axes = tuple(axis for axis in range(3) if not kept[axis])
+    np.testing.assert_array_equal(to_numpy(out), values.max(axes, keepdims=True, initial=-np.inf))
+
+
 @pytest.mark.parametrize("blocks", [4097, 9001])
 def test_transform_reduce_counts_each_element_once_in_a_grid_of_thousands(get, xp, blocks):
     x, out = np.random.default_rng(0).integers(0, 256, 700_001).astype(np.uint8), xp.zeros((), np.int64)
@@ -190,6 +261,10 @@ def test_a_thin_slice_may_reach_beyond_32_bits(get, xp, table, geometry, cut, or
     expected[cut] = -x
     np.testing.assert_array_equal(to_numpy(table[:, :700]), expected)
     assert to_numpy(total) == expected.sum()
+    for axis in (0, 1):
+        totals = xp.zeros_like(table[cut].sum(axis, np.int64, keepdims=True))
+        get("totals")[geometry](totals, table[cut])
+        np.testing.assert_array_equal(to_numpy(totals), expected[cut].sum(axis, keepdims=True))
 
 
 def test_subview_slices_as_numpy_does(get, xp):
@@ -209,7 +284,10 @@ def test_the_algorithms_reach_beyond_32_bits(cupy, cut):
     x = cupy.zeros((side, side), np.int8)
     x[-1, :3], x[5, -1] = cupy.array([1, 2, 3]), 4
     out, total = cupy.ones_like(x), cupy.zeros((), np.int64)
-    module(SOURCE).get_kernel("negate").grid_stride(x.size)(cut(out), x)
-    module(SOURCE).get_kernel("total").grid_stride(x.size)(total, out[:, 1:])
+    kernel("negate").grid_stride(x.size)(cut(out), x)
+    kernel("total").grid_stride(x.size)(total, out[:, 1:])
     assert (cut(out)[-1, :4].tolist(), cut(out)[5, -1]) == ([-1, -2, -3, 0], -4)
     assert total == -10 - out[:, 0].sum()
+    columns = cupy.zeros((1, side), np.int64)
+    kernel("totals").grid_stride()(columns, cut(out))
+    assert (columns[0, :4].tolist(), columns[0, -1], columns.sum()) == ([-1, -2, -3, 0], -4, -10)

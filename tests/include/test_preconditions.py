@@ -39,6 +39,7 @@ template <class T> __device__ view<T, 3> over(unsigned char* memory, const long*
 __global__ void narrow(unsigned char* memory, const long* shape, const long* out, const long* in) {
   transform(over<short>(memory, shape, out), [](int v) { return short(v); }, over<int>(memory, shape, in));
 }
+__global__ void sums(view<int, 2> out, Input x) { transform_reduce(out, add, 0, next, x); }
 __global__ void some_threads(view<int, 2> out, int threads, bool has_own_row) {
   if (blockIdx.x * blockDim.x + threadIdx.x < threads) {
     transform(subview(out, has_own_row ? blockIdx.x : 0, cuda::std::full_extent), [] { return 1; });
@@ -156,6 +157,18 @@ def test_a_reductions_output_may_lie_between_an_inputs_elements_but_not_on_one(g
     a[...] = 1
     get("dot")[2, 32](a[3, 3:4].reshape(()), a[:, ::2], a[:, ::2], 0, False)
     assert to_numpy(a)[3, 3] == 33
+
+
+def test_an_output_with_axes_has_the_inputs_extents_or_1_and_lies_apart(get, xp, a):
+    with pytest.raises(cm.BoundsError, match=r"extents \(64, 64\) where \(64, 2\) are"):
+        get("sums")[2, 32](xp.zeros((1, 2), np.int32), a)
+    with pytest.raises(cm.BoundsError, match=r"extents \(64, 64\) where \(0, 64\) are"):
+        get("sums")[2, 32](xp.zeros((0, 1), np.int32), a)
+    expected = to_numpy(a)[:, 0] + (to_numpy(a)[:, 1:] + 1).sum(1)
+    get("sums")[2, 32](a[:, :1], a[:, 1:])
+    np.testing.assert_array_equal(to_numpy(a)[:, 0], expected)
+    with pytest.raises(cm.BoundsError, match="output of transform_reduce overlaps"):
+        get("sums")[2, 32](a[:, :1], a)
 
 
 def test_a_starting_value_is_no_identity_unless_it_does_no_harm(get, xp, a):

@@ -5,11 +5,6 @@
 
 namespace cuda_mdspan::detail {
 
-template <class Integer>
-CUDA_MDSPAN_INLINE Integer magnitude(Integer stride) {
-  return stride < 0 ? -stride : stride;
-}
-
 // The axes of one box of `Count` arrays, the fastest first. Every loop over them is unrolled, which keeps
 // all this in registers.
 template <int Rank, int Count>
@@ -83,16 +78,23 @@ struct axes {
     sort();
   }
 
+  // How many axes come before axis r in the order of array k's strides. Those with no stride come last.
+  CUDA_MDSPAN_INLINE int place_by_stride(int k, int r) const {
+    const unsigned own = magnitude(strides[k][r]) - 1;
+    int before = 0;
+#pragma unroll
+    for (int q = 0; q < Rank; ++q) {
+      const unsigned other = magnitude(strides[k][q]) - 1;
+      before += q < r ? other <= own : other < own;
+    }
+    return before;
+  }
+
   CUDA_MDSPAN_INLINE void swap_if(bool condition, int a, int b) {
-    const auto swap = [condition](int& x, int& y) {
-      const int old = x;
-      x = condition ? y : x;
-      y = condition ? old : y;
-    };
-    swap(extents[a], extents[b]);
+    detail::swap_if(condition, extents[a], extents[b]);
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      swap(strides[k][a], strides[k][b]);
+      detail::swap_if(condition, strides[k][a], strides[k][b]);
     }
   }
 

@@ -6,8 +6,6 @@
 
 namespace cuda_mdspan::detail {
 
-CUDA_MDSPAN_INLINE int bit_width(count_t value) { return 64 - __clzll(value); }
-
 // The blocks that take part, and this one's number among them. A block has a cost before its first
 // element, so one that would get only a few is better left out.
 struct subgrid {
@@ -15,8 +13,19 @@ struct subgrid {
 
   // As many of the grid's blocks as give each thread about `each` of n elements, a power of two.
   CUDA_MDSPAN_INLINE subgrid(count_t n, unsigned each) : block{block_in_grid()}, blocks{blocks_in_grid()} {
-    const count_t wanted = ((n - 1) >> bit_width(threads_in_block() * each - 1)) + 1;
-    blocks = wanted < blocks ? wanted : blocks;
+    limit_to(((n - 1) >> bit_width(threads_in_block() * each - 1)) + 1);
+  }
+
+  CUDA_MDSPAN_INLINE void limit_to(count_t most) { blocks = lesser(blocks, most); }
+
+  // Keeps every second block, or fourth, and so on, to leave at most `most`. They are spread over the grid, so
+  // that the idle ones come and go while others work.
+  CUDA_MDSPAN_INLINE void thin_to(count_t most) {
+    int shift = greater(bit_width(blocks - 1) - bit_width(most), 0);
+    shift += ((blocks - 1) >> shift) >= most;
+    const bool is_chosen = (block >> shift << shift) == block;
+    blocks = ((blocks - 1) >> shift) + 1;
+    block = is_chosen ? block >> shift : blocks;
   }
 
   CUDA_MDSPAN_INLINE bool has_this_block() const { return block < blocks; }
@@ -70,6 +79,25 @@ struct wide_axes {
     return sum;
   }
 
+  // A quick test that most arrays pass, with few 64-bit operations.
+  CUDA_MDSPAN_INLINE bool is_plainly_small() const {
+    count_t count = 1, reach = 0, bits = 0;
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      unsigned longest = 0;
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        const unsigned sign = count_t(strides[k][r]) >> 32, low = strides[k][r];
+        bits |= count_t{(sign + 1) >> 1} << 32;
+        longest = greater(longest, low ^ sign);
+      }
+      reach += count_t{unsigned(extents[r] - 1)} * longest + unsigned(extents[r]);
+      bits |= longest | reach;
+      count *= extents[r];
+    }
+    return (bits | count) <= int_max;
+  }
+
   // The axis that reaches farthest, or -1 if the box is small enough.
   CUDA_MDSPAN_INLINE int axis_to_halve() const {
     count_t count = 1, total = 0, farthest = 0;
@@ -95,9 +123,10 @@ struct wide_axes {
 template <int Rank, int Count, cuda::std::size_t... K, class Small, class Single, class... T>
 CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, cuda::std::index_sequence<K...>,
                                   Small& small, Single& single, T*... base) {
-  int axis;
+  int axis = -1;
+  const bool is_small = box.is_plainly_small();
 #pragma unroll 1
-  while ((axis = box.axis_to_halve()) >= 0 && grid.blocks > 1) {
+  while (!is_small && (axis = box.axis_to_halve()) >= 0 && grid.blocks > 1) {
     const bool upper = grid.block % 2;
     grid.block /= 2;
     grid.blocks = (grid.blocks + !upper) / 2;

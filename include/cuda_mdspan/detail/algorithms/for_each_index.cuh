@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cuda_mdspan/detail/view.cuh>
+#include <cuda_mdspan/detail/algorithms/integers.cuh>
 
 namespace cuda_mdspan {
 namespace detail {
-
-using count_t = unsigned long long;
 
 CUDA_MDSPAN_INLINE unsigned thread_in_block() {
   return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
@@ -77,12 +75,60 @@ struct index_space {
   }
 };
 
-template <class Index, class Extents, class F, cuda::std::size_t... Axes>
-CUDA_MDSPAN_INLINE void visit_indices(const Extents& extents, F& f, cuda::std::index_sequence<Axes...>) {
-  using index_type = typename Extents::index_type;
+template <class Array, class = void>
+inline constexpr bool has_relaxed_strides = false;
+template <class Array>
+inline constexpr bool has_relaxed_strides<Array, cuda::std::void_t<decltype(&Array::mapping_type::strides)>> = true;
+
+template <class Array, class = void>
+inline constexpr bool has_strides = false;
+template <class Array>
+inline constexpr bool has_strides<Array, cuda::std::void_t<typename Array::mapping_type>> =
+    Array::is_always_strided() || has_relaxed_strides<Array>;
+
+// A bubble sort of axes by their strides that can be undone. It is unrolled, so all this stays in registers.
+template <int Rank>
+struct axis_order {
+  bool swaps[Rank][Rank]{};
+
+  // Takes the axes fastest first, as C order has them. A stride of zero sorts last.
+  template <class Index>
+  CUDA_MDSPAN_INLINE void sort(count_t (&strides)[Rank], Index (&extents)[Rank]) {
+#pragma unroll
+    for (int pass = 1; pass < Rank; ++pass) {
+#pragma unroll
+      for (int r = 0; r + pass < Rank; ++r) {
+        swaps[pass][r] = strides[r] - 1 > strides[r + 1] - 1;
+        swap_if(swaps[pass][r], strides[r], strides[r + 1]);
+        swap_if(swaps[pass][r], extents[r], extents[r + 1]);
+      }
+    }
+  }
+
+  template <class Index>
+  CUDA_MDSPAN_INLINE void undo(Index (&index)[Rank]) const {
+#pragma unroll
+    for (int pass = Rank - 1; pass > 0; --pass) {
+#pragma unroll
+      for (int r = Rank - 1 - pass; r >= 0; --r) {
+        swap_if(swaps[pass][r], index[r], index[r + 1]);
+      }
+    }
+  }
+};
+
+template <class Index, class Space, class F, cuda::std::size_t... Axes>
+CUDA_MDSPAN_INLINE void visit_indices(const Space& space, F& f, cuda::std::index_sequence<Axes...>) {
+  using index_type = typename Space::index_type;
   constexpr int rank = sizeof...(Axes);
-  const index_type sizes[]{extents.extent(rank - 1 - Axes)...};
+  Index sizes[]{static_cast<Index>(space.extent(rank - 1 - Axes))...};
+  axis_order<rank> order;
+  if constexpr (rank > 1 && has_strides<Space>) {
+    count_t strides[]{static_cast<count_t>(magnitude(stride_of(space, rank - 1 - Axes)))...};
+    order.sort(strides, sizes);
+  }
   index_space<Index, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](position<Index, rank> at) {
+    order.undo(at.index);
     f(static_cast<index_type>(at.index[rank - 1 - Axes])...);
   });
 }
@@ -97,25 +143,24 @@ CUDA_MDSPAN_INLINE count_t count_indices(const Extents& extents) {
   return count;
 }
 
-inline constexpr count_t int_max = 0x7fffffff;
-
 } // namespace detail
 
 /// Calls f(i, j, ...) once for each index, shared out over the whole grid. Every thread must call it.
 ///
-/// Neighbouring threads get neighbouring indices along the last axis.
-template <class Extents, class F>
-CUDA_MDSPAN_INLINE void for_each_index(const Extents& extents, F f) {
-  const detail::count_t count = detail::count_indices(extents);
+/// `space` is extents or an array. Neighbouring threads get neighbouring indices along the last axis of
+/// extents, and along the axis of an array that has the shortest stride.
+template <class Space, class F>
+CUDA_MDSPAN_INLINE void for_each_index(const Space& space, F f) {
+  const detail::count_t count = detail::count_indices(space);
   if (detail::thread_in_grid() >= count) {
     return;
   }
-  if constexpr (Extents::rank() == 0) {
+  if constexpr (Space::rank() == 0) {
     f();
   } else if (count <= detail::int_max) {
-    detail::visit_indices<unsigned>(extents, f, cuda::std::make_index_sequence<Extents::rank()>{});
+    detail::visit_indices<unsigned>(space, f, cuda::std::make_index_sequence<Space::rank()>{});
   } else {
-    detail::visit_indices<detail::count_t>(extents, f, cuda::std::make_index_sequence<Extents::rank()>{});
+    detail::visit_indices<detail::count_t>(space, f, cuda::std::make_index_sequence<Space::rank()>{});
   }
 }
 

@@ -22,6 +22,15 @@ struct alignas(Width > 1 ? Width * sizeof(T) : alignof(T)) pack {
   cuda::std::remove_cv_t<T> at[Width];
 };
 
+// How many narrow elements make a word of 4 bytes.
+template <class T>
+inline constexpr int word_length = is_packable<T> && sizeof(T) < 4 && alignof(T) == sizeof(T) ? 4 / sizeof(T) : 1;
+
+template <class T, cuda::std::size_t... I>
+CUDA_MDSPAN_INLINE pack<T, sizeof...(I)> repeat(T& value, cuda::std::index_sequence<I...>) {
+  return {{(static_cast<void>(I), value)...}};
+}
+
 template <int Width, class T>
 CUDA_MDSPAN_INLINE bool is_aligned(T* address) {
   return reinterpret_cast<cuda::std::uintptr_t>(address) % alignof(pack<T, Width>) == 0;

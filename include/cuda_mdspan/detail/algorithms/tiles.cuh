@@ -1,110 +1,126 @@
-// transform where an input is stored along another axis than the output.
+// Brings a tile's inputs into shared memory, each in its own order.
 #pragma once
 
-#include <cuda_mdspan/detail/algorithms/traversal.cuh>
+#include <cuda_mdspan/detail/algorithms/tiling.cuh>
 
+#ifndef X_WAVES
+#define X_WAVES 2
+#endif
 namespace cuda_mdspan::detail {
 
-// A tile of results spans axis 0, along which the output is stored, and axis 1, along which an input is.
-template <class T>
-struct tile {
-  static constexpr unsigned wide = sizeof(T) <= 8 ? 64 : 32, high = sizeof(T) <= 4 ? 64 : 32;
-  // The padding spreads a column over all the banks of shared memory.
-  cuda::std::remove_cv_t<T> at[wide][high + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
-};
+// A plan lies at the end of the shared storage, and leaves the rest to the inputs.
+template <class Plan>
+inline constexpr int tile_bytes = (temp_storage_bytes - int{sizeof(Plan)}) & -int{alignof(temp_storage)};
 
-// Brings the axis that an input is stored along into place 1, if that is not axis 0 and a tile pays.
-template <int Rank, int Count>
-CUDA_MDSPAN_INLINE bool choose_tile_axis(axes<Rank, Count>& order) {
-  constexpr int shortest = 16;
-  int best = 0;
-#pragma unroll
-  for (int k = 1; k < Count; ++k) {
-    int least = best == 0 ? magnitude(order.strides[k][0]) : 0;
-#pragma unroll
-    for (int r = 1; r < Rank; ++r) {
-      const int stride = magnitude(order.strides[k][r]);
-      if (stride != 0 && stride < least && order.extents[r] >= shortest) {
-        least = stride;
-        best = r;
-      }
-    }
-  }
-  if (best == 0 || order.extents[0] < shortest) {
-    return false;
-  }
-#pragma unroll
-  for (int r = 2; r < Rank; ++r) {
-    order.swap_if(r == best, 1, r);
-  }
-  return true;
+template <class Plan>
+CUDA_MDSPAN_INLINE Plan& shared_plan() {
+  return *reinterpret_cast<Plan*>(shared_storage() + tile_bytes<Plan>);
 }
 
-// Shares a rectangle out over the block, with neighbouring threads on neighbouring lines. Calls
-// visit(line, first, size) for runs along a line, of `Size` places, or of 1 at the edge.
-template <unsigned Side, int Size, class Visit>
-CUDA_MDSPAN_INLINE void visit_lines(unsigned lines, unsigned length, Visit visit) {
-  const unsigned thread = thread_in_block(), threads = threads_in_block();
-  const unsigned groups = threads < Side ? 1 : threads / Side;
-  if (thread / Side >= groups) {
-    return;
-  }
+// About as many positions as fit in a tile, with the usual padding.
+template <class Plan, class... In>
+inline constexpr int tile_capacity =
+    ((alignof(In) <= alignof(temp_storage)) && ...)
+        ? (tile_bytes<Plan> - 96 * int{sizeof...(In)}) * 15 / 16 / (int{sizeof(In)} + ... + !sizeof...(In))
+        : 0;
+
+// A block takes long to plan, so only enough take part to fill the GPU about twice.
+CUDA_MDSPAN_INLINE unsigned planning_blocks() {
+  unsigned processors = 16;
+#ifdef __CUDA_ARCH__
+  asm("mov.u32 %0, %%nsmid;" : "=r"(processors));
+#endif
+  return processors * lesser(unsigned(X_WAVES * 1024) >> bit_width(threads_in_block() - 1), 24u);
+}
+
+// Calls shape(capacity) with less and less, until the inputs fit. They are the arrays from `First` on.
+template <int First, class... In, class Plan, class Shape>
+CUDA_MDSPAN_INLINE void fit_tile(Plan& plan, Shape shape) {
 #pragma unroll 1
-  for (unsigned line = thread % Side; line < lines; line += threads) {
-    unsigned first = thread / Side * Size;
-#pragma unroll 1
-    for (; first + Size <= length; first += groups * Size) {
-      visit(line, first, Size);
+  for (int capacity = tile_capacity<Plan, In...>;;) {
+    shape(capacity);
+    int k = First, end = 0;
+    ((end = plan.lay_out(k++, sizeof(In), alignof(In), end)), ...);
+    if (end <= tile_bytes<Plan>) {
+      return plan.finish();
     }
-#pragma unroll 1
-    for (; first < length; ++first) {
-      visit(line, first, 1);
-    }
+    capacity = greater(plan.volume * (tile_bytes<Plan> - 128) / end, 1);
   }
 }
 
-template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_tiled(const axes<Rank, Count>& order, const subgrid& grid,
-                                        cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  constexpr unsigned wide = tile<T>::wide, high = tile<T>::high;
-  constexpr int size = batch_size<In...>;
-  tile<T>& results = *static_cast<tile<T>*>(shared_storage());
-
-  unsigned tiles[Rank];
-#pragma unroll
-  for (int r = 0; r < Rank; ++r) {
-    tiles[r] = static_cast<unsigned>(order.extents[r] - 1) / (r == 0 ? wide : r == 1 ? high : 1) + 1;
+// Calls visit(place, lane, lanes) for the rows of array k of which this thread has a share.
+template <int Rank, int Count, int Out, class Visit>
+CUDA_MDSPAN_INLINE void visit_tile_rows(const tiling<Rank, Count, Out>& plan,
+                                        const typename tiling<Rank, Count, Out>::tile& tile, int k,
+                                        const place<Count>& corner, Visit visit) {
+  const tile_walk<Rank, Count, Out> rows{plan, tile, plan.arrays[k].rows};
+  const int shift = plan.arrays[k].lane_shift, lanes = 1 << shift, lane = thread_in_block() & (lanes - 1);
+  const int group = thread_in_block() >> shift, groups = threads_in_block() >> shift, count = tile.rows[k];
+#pragma unroll 1
+  for (int row = group < groups ? group : count; row < count; row += groups) {
+    place<Count> at = corner;
+    if (rows.find(row, at)) {
+      visit(at, lane, lanes);
+    }
   }
-  index_space<unsigned, Rank>(tiles).visit(grid.block, grid.blocks, [&](position<unsigned, Rank> corner) {
-    const unsigned right = order.extents[0] - (corner.index[0] *= wide);
-    const unsigned below = order.extents[1] - (corner.index[1] *= high);
-    const unsigned width = right < wide ? right : wide, height = below < high ? below : high;
-    const auto place = [&](int k, unsigned x, unsigned y) {
-      auto at = corner;
-      at.index[0] += x;
-      at.index[1] += y;
-      return order.offset(k, at.index);
-    };
+}
 
-    visit_lines<high, size>(height, width, [&](unsigned y, unsigned x, int length) {
-      cuda::std::remove_cv_t<T> values[size];
+// The slot of the first element of a tile of input k.
+template <class Plan, class T>
+CUDA_MDSPAN_INLINE int first_slot(const Plan& plan, const typename Plan::tile& tile, int k, T* in) {
+  const auto address = reinterpret_cast<cuda::std::uintptr_t>(in + tile.offsets[k]);
+  return plan.arrays[k].origin + (address & (plan.arrays[k].word - 1));
+}
+
+// Starts to copy one lane's share of a row. The first word may begin before the row, though never before the
+// allocation, which is aligned. Nothing is read beyond the row's end.
+template <int Word, int Alignment>
+CUDA_MDSPAN_INLINE void start_row(int slot, const unsigned char* from, int bytes, int lane, int lanes) {
+  constexpr int Batch = Word < 16 ? 4 : 2;
+  const int first = lane * Word - (Alignment < Word ? slot & (Word - 1) : 0), step = lanes * Word;
+  int left = bytes - first;
+  slot += first, from += first;
+  if (const int rest = left & (step - 1); Alignment < Word && left > 0 && rest > 0 && rest < Word) {
+    start_copy<Word>(slot + left - rest, from + left - rest, rest);
+  }
+#pragma unroll 1
+  for (; left >= Word; left -= Batch * step, slot += Batch * step, from += Batch * step) {
 #pragma unroll
-      for (int b = 0; b < length; ++b) {
-        values[b] = f(in[place(K + 1, x, y) + b * order.strides[K + 1][0]]...);
+    for (int b = 0; b < Batch; ++b) {
+      if (b == 0 || left >= b * step + Word) {
+        start_copy<Word>(slot + b * step, from + b * step);
       }
-#pragma unroll
-      for (int b = 0; b < length; ++b) {
-        results.at[x + b][y] = values[b];
+    }
+  }
+}
+
+template <int Rank, int Count, int Out, class T>
+CUDA_MDSPAN_INLINE void start_loading(const tiling<Rank, Count, Out>& plan,
+                                      const typename tiling<Rank, Count, Out>::tile& tile, int k, T* in) {
+  constexpr int size = sizeof(T), alignment = alignof(T);
+  const int length = tile.lengths[k], lowest = plan.arrays[k].stride < 0 ? 1 - length : 0;
+  const bool has_small_words = alignment < 16 && plan.arrays[k].word < 16;
+  place<Count> corner{};
+  corner.offsets[k] = tile.offsets[k] + lowest;
+  corner.slots[k] = first_slot(plan, tile, k, in) + lowest * size;
+  visit_tile_rows(plan, tile, k, corner, [&](const place<Count>& row, int lane, int lanes) {
+    if constexpr (cuda::std::is_trivially_copyable_v<T> && !cuda::std::is_volatile_v<T>) {
+      const auto from = reinterpret_cast<const unsigned char*>(in + row.offsets[k]);
+      if (has_small_words) {
+        // A fixed number of lanes makes the steps constants. In a tiny block, one thread plays them all.
+#pragma unroll 1
+        for (; lane < X_LL; lane += lanes) {
+          start_row<alignment == 8 ? 8 : 4, alignment>(row.slots[k], from, length * size, lane, X_LL);
+        }
+      } else {
+        start_row<16, alignment>(row.slots[k], from, length * size, lane, lanes);
       }
-    });
-    __syncthreads();
-    visit_lines<wide, size>(width, height, [&](unsigned x, unsigned y, int length) {
-#pragma unroll
-      for (int b = 0; b < length; ++b) {
-        out[place(0, x, y) + b * order.strides[0][1]] = results.at[x][y + b];
+    } else {
+      for (int i = lane; i < length; i += lanes) {
+        ::new (static_cast<void*>(shared_storage() + row.slots[k] + i * size))
+            cuda::std::remove_cv_t<T>(in[row.offsets[k] + i]);
       }
-    });
-    __syncthreads();
+    }
   });
 }
 

@@ -1,6 +1,17 @@
 #pragma once
 
+#include <cuda_mdspan/detail/algorithms/reduce_tiles.cuh>
 #include <cuda_mdspan/detail/algorithms/traversal.cuh>
+
+#ifndef X_SHORT
+#define X_SHORT 12
+#endif
+#ifndef X_SHORTB
+#define X_SHORTB (Rank > 3 ? 2 : Rank > 2 ? 3 : 4)
+#endif
+#ifndef X_BLOCKS
+#define X_BLOCKS 2112
+#endif
 
 namespace cuda_mdspan {
 namespace detail {
@@ -50,112 +61,142 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const subgrid& grid,
   if (order.is_dense() && reduce_dense(order.count(), grid, total, op, f, in + order.starts[K]...)) {
     return;
   }
-  constexpr int size = batch_size<In...>;
+  constexpr int size = batch_size<1, In...>;
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each([&](int, const In&... value) { total = op(total, static_cast<T>(f(value...))); },
               next.load(in, K)...);
   });
 }
 
-// Every block ends with atomics on one address, so only a few thousand take part. They are spread over
-// the grid, so that the idle ones come and go while others work.
-CUDA_MDSPAN_INLINE subgrid reduction_subgrid(count_t count) {
-  subgrid grid(count, 64);
-  const int shift = bit_width((grid.blocks - 1) >> 12);
-  const bool is_chosen = (grid.block >> shift << shift) == grid.block;
-  grid.blocks = ((grid.blocks - 1) >> shift) + 1;
-  grid.block = is_chosen ? grid.block >> shift : grid.blocks;
-  return grid;
-}
-
-// The block's result, in its first thread.
-template <class T, class Op>
-CUDA_MDSPAN_INLINE T reduce_block(T total, Op& op) {
-  constexpr unsigned fan_in = 8;
-  T* partials = static_cast<T*>(shared_storage());
-  const unsigned thread = thread_in_block();
-  for (unsigned live = threads_in_block(); live > 1;) {
-    const unsigned survivors = (live + fan_in - 1) / fan_in;
-    if (thread < live) {
-      partials[thread] = total;
-    }
-    __syncthreads();
-    for (unsigned other = thread + survivors; thread < survivors && other < live; other += survivors) {
-      total = op(total, partials[other]);
-    }
-    __syncthreads();
-    live = survivors;
+template <class Out, class T, class Op, class F, class Lead, class... In>
+CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, const Out& out, Op& op, T identity, F& f, const Lead& lead,
+                                   const In&... in) {
+  T total = identity;
+  const auto small = [&](axes_of<Lead, In...> order, const subgrid& part, element_of<Lead>* first,
+                         element_of<In>*... rest) {
+    reduce_box(order, part, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, first, rest...);
+  };
+  const auto single = [&](const element_of<Lead>& first, const element_of<In>&... rest) {
+    total = op(total, static_cast<T>(f(first, rest...)));
+  };
+  visit_boxes(grid, small, single, lead, in...);
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+  check_identity(op, identity, total);
+#endif
+  total = reduce_block(total, op, threads_in_block(), 1);
+  if (thread_in_block() == 0) {
+    atomic_fold(first_element(out), total, identity, op, static_cast<unsigned>(grid.block));
   }
-  return total;
 }
 
-template <class To, class From>
-CUDA_MDSPAN_INLINE To copy_bits(const From& from) {
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof(To));
-  return to;
+// `out` with the extents of `lead`, as broadcasting gives it.
+template <class Out, class Lead, cuda::std::size_t... Axes>
+CUDA_MDSPAN_INLINE view<element_of<Out>, sizeof...(Axes)> broadcast(const Out& out, const Lead& lead,
+                                                                    cuda::std::index_sequence<Axes...>) {
+  using result = view<element_of<Out>, sizeof...(Axes)>;
+  using index = typename result::index_type;
+  const typename result::extents_type extents(out.extent(Axes) == 1 ? index(lead.extent(Axes))
+                                                                    : index(out.extent(Axes))...);
+  return {count_indices(out) ? first_element(out) : nullptr,
+          typename result::mapping_type(extents, {index(out.extent(Axes) == 1 ? 0 : stride_of(out, Axes))...})};
 }
 
-// Folds `value` into `*target`. In a compare-and-swap loop only one block at a time would get through.
-// Here a block either puts its value in, if the place is vacant, or carries off what is there, so that many
-// merges run at once. It tosses a coin for which, since blocks that act in step would get nowhere.
-template <class T, class Op>
-CUDA_MDSPAN_INLINE void atomic_fold(T* target, T value, T identity, Op& op, unsigned coin) {
-  using word = cuda::std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-  word* place = reinterpret_cast<word*>(target);
-  const word vacant = copy_bits<word>(identity);
-  while (copy_bits<word>(value) != vacant) {
-    coin = coin * 2654435761u + 2654435761u; // A generator of full period, so both sides come up.
-    if (coin >> 31) {
-      value = op(copy_bits<T>(atomicExch(place, vacant)), value);
-    } else if (atomicCAS(place, vacant, copy_bits<word>(value)) == vacant) {
-      return;
+// Where at most one short axis is reduced, a thread does all of that for a batch of outputs. Returns false,
+// having done nothing, otherwise. The output is the last array.
+template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
+CUDA_MDSPAN_INLINE bool reduce_short_axis(axes<Rank, Count> order, const subgrid& grid, cuda::std::index_sequence<K...>,
+                                          T* out, T identity, Op& op, F& f, In*... in) {
+  constexpr int size = X_SHORTB; const int longest = X_SHORT;
+  int length = 1, steps[Count]{}, reduced = 0;
+#pragma unroll
+  for (int r = 0; r < Rank; ++r) {
+    if (order.strides[Count - 1][r] == 0 && order.extents[r] > 1) {
+      ++reduced, length = order.extents[r], order.extents[r] = 1;
+      ((steps[K] = order.strides[K][r]), ...);
     }
   }
+  if (reduced > 1 || length > longest) {
+    return false;
+  }
+  visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
+    const auto before = next.load(out, Count - 1);
+    auto totals = next.template gather<T>(0, [&](int) { return identity; });
+#pragma unroll 1
+    for (int i = 0; i < length; ++i) {
+      next.each([&](int b, const In&... values) { totals.at[b] = op(totals.at[b], static_cast<T>(f(values...))); },
+                next.load(in + i * steps[K], K)...);
+    }
+    bool is_done[size];
+    next.each([&](int b) { is_done[b] = try_fold(out + next.offsets[Count - 1][b], before.at[b], totals.at[b], op); });
+    next.each([&](int b) {
+#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
+      check_identity(op, identity, totals.at[b]);
+#endif
+      if (!is_done[b]) {
+        atomic_fold(out + next.offsets[Count - 1][b], totals.at[b], identity, op, thread_in_block());
+      }
+    });
+  });
+  return true;
+}
+
+template <class Out, class T, class Op, class F, cuda::std::size_t... K, class... In>
+CUDA_MDSPAN_INLINE void reduce_axes(const subgrid& grid, const Out& out, Op& op, T identity, F& f,
+                                    cuda::std::index_sequence<K...> inputs, const In&... in) {
+  const auto small = [&](axes_of<In..., Out> order, const subgrid& part, element_of<In>*... from, T* to) {
+    order.simplify();
+    if (!reduce_short_axis(order, part, inputs, to, identity, op, f, from...)) {
+      reduce_tiles(order, part, inputs, to + order.starts[sizeof...(In)], identity, op, f,
+                   from + order.starts[K]...);
+    }
+  };
+  const auto single = [&](const element_of<In>&... values, T& total) {
+    atomic_fold(&total, static_cast<T>(f(values...)), identity, op, thread_in_block());
+  };
+  visit_boxes(grid, small, single, in..., out);
 }
 
 } // namespace detail
 
-/// out() = op(out(), the reduction of f(in(i...)...) over every index). `out` has rank 0.
+/// Folds f(in(i...)...) into `out` with `op`, for every index.
 ///
-/// Every thread of the launch must call it, with the same arrays, whose extents are all the same. `op` is
-/// associative and commutative, and `identity` leaves its other operand unchanged. The result is complete
-/// when the kernel has ended.
+/// `out` has rank 0, or the inputs' rank with extent 1 on the axes to reduce. Its values take part, and are
+/// complete when the kernel has ended. Every thread of the launch must call this, with the same arrays. `op` is
+/// associative and commutative, and `identity` leaves its other operand unchanged.
 template <class Out, class Op, class F, class Lead, class... In>
 CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::value_type identity, F f,
                                          const Lead& lead, const In&... in) {
   using T = typename Out::value_type;
-  static_assert(Out::rank() == 0, "the output of a reduction has rank 0");
+  static_assert(Out::rank() == 0 || Out::rank() == Lead::rank(),
+                "the output of a reduction has rank 0, or the inputs' rank with extent 1 on the reduced axes");
   static_assert((sizeof(T) == 4 || sizeof(T) == 8) && alignof(T) == sizeof(T),
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
   detail::require_same_extents(lead, in...);
-  const detail::count_t count = detail::count_indices(lead.extents());
+  const auto totals = detail::broadcast(out, lead, cuda::std::make_index_sequence<Out::rank()>{});
+  if constexpr (Out::rank() > 0) {
+    detail::require_same_extents(totals, lead);
+  }
+  const detail::count_t count = detail::count_indices(lead);
   if (count == 0) {
     return;
   }
-  const detail::subgrid grid = detail::reduction_subgrid(count);
+  // Blocks may end with atomics on the same few addresses, so only a few thousand take part.
+  detail::subgrid grid(count, Out::rank() == 0 ? 64 : 16);
+  if constexpr (Out::rank() == 0) {
+    grid.thin_to(4096);
+  } else {
+    grid.limit_to(detail::planning_blocks());
+  }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
-  detail::check_reduction(grid, count, out, lead, in...);
+  detail::check_reduction(grid, count, totals, lead, in...);
 #endif
   if (!grid.has_this_block()) {
     return;
   }
-  T total = identity;
-  const auto small = [&](detail::axes_of<Lead, In...> order, const detail::subgrid& part,
-                         detail::element_of<Lead>* first, detail::element_of<In>*... rest) {
-    detail::reduce_box(order, part, cuda::std::index_sequence_for<Lead, In...>{}, total, op, f, first,
-                       rest...);
-  };
-  const auto single = [&](const detail::element_of<Lead>& first, const detail::element_of<In>&... rest) {
-    total = op(total, static_cast<T>(f(first, rest...)));
-  };
-  detail::visit_boxes(grid, small, single, lead, in...);
-#ifdef CUDA_MDSPAN_BOUNDS_CHECKS
-  detail::check_identity(op, identity, total);
-#endif
-  total = detail::reduce_block(total, op);
-  if (detail::thread_in_block() == 0) {
-    detail::atomic_fold(detail::first_element(out), total, identity, op, static_cast<unsigned>(grid.block));
+  if constexpr (Out::rank() == 0) {
+    detail::reduce_all(grid, out, op, identity, f, lead, in...);
+  } else {
+    detail::reduce_axes(grid, totals, op, identity, f, cuda::std::index_sequence_for<Lead, In...>{}, lead, in...);
   }
 }
 

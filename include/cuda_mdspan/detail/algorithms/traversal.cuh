@@ -7,22 +7,11 @@
 
 namespace cuda_mdspan::detail {
 
-// The one piece of shared memory that all calls use in turn: a tile, or a block's partial results.
-inline constexpr int temp_storage_bytes = 64 * 66 * 4;
-struct alignas(16) temp_storage {
-  unsigned char bytes[temp_storage_bytes];
-};
-
-CUDA_MDSPAN_INLINE void* shared_storage() {
-  __shared__ temp_storage space;
-  return &space;
-}
-
 inline constexpr unsigned warp = 32;
 
-// How many elements each thread has in flight, where they are loaded one by one.
-template <class... T>
-inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 ? 4 : 8;
+// How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer registers.
+template <int Rank, class... T>
+inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? 6 : 8;
 
 // Where one thread's next elements lie in each of `Count` arrays. All are loaded before any is used, so
 // that the loads are in flight together.
@@ -34,8 +23,17 @@ struct batch {
   // An input's elements need no default constructor, and no assignment.
   template <class T>
   union values {
-    cuda::std::remove_cv_t<T> at[Size];
-    CUDA_MDSPAN_INLINE values() {}
+    T at[Size];
+
+    template <class Load>
+    CUDA_MDSPAN_INLINE values(const batch& places, int k, Load load) {
+#pragma unroll
+      for (int b = 0; b < Size; ++b) {
+        if (places.exists[b]) {
+          ::new (static_cast<void*>(at + b)) T(load(places.offsets[k][b]));
+        }
+      }
+    }
   };
 
   template <int Rank>
@@ -48,16 +46,22 @@ struct batch {
     }
   }
 
+  template <class T, class Load>
+  CUDA_MDSPAN_INLINE values<T> gather(int k, Load load) const {
+    return {*this, k, load};
+  }
+
   template <class T>
-  CUDA_MDSPAN_INLINE values<T> load(T* base, int k) const {
-    values<T> loaded;
-#pragma unroll
-    for (int b = 0; b < Size; ++b) {
-      if (exists[b]) {
-        ::new (static_cast<void*>(loaded.at + b)) cuda::std::remove_cv_t<T>(base[offsets[k][b]]);
-      }
+  CUDA_MDSPAN_INLINE values<cuda::std::remove_cv_t<T>> load(T* base, int k) const {
+    return {*this, k, [&](int offset) -> T& { return base[offset]; }};
+  }
+
+  template <int Width, class T>
+  CUDA_MDSPAN_INLINE values<pack<T, Width>> load_packs(T* base, int k, bool repeats) const {
+    if (repeats) {
+      return {*this, k, [&](int offset) { return repeat(base[offset], cuda::std::make_index_sequence<Width>{}); }};
     }
-    return loaded;
+    return {*this, k, [&](int offset) { return load_pack<Width>(base + offset, 0); }};
   }
 
   // Calls use(b, value...) for each element.

@@ -1,0 +1,41 @@
+// Small arithmetic. The names keep clear of min and max, which sources define as macros.
+#pragma once
+
+#include <cuda_mdspan/detail/view.cuh>
+
+namespace cuda_mdspan::detail {
+
+using count_t = unsigned long long;
+inline constexpr count_t int_max = 0x7fffffff;
+
+template <class Integer>
+CUDA_MDSPAN_INLINE Integer lesser(Integer a, Integer b) {
+  return a < b ? a : b;
+}
+
+template <class Integer>
+CUDA_MDSPAN_INLINE Integer greater(Integer a, Integer b) {
+  return a > b ? a : b;
+}
+
+template <class Integer>
+CUDA_MDSPAN_INLINE Integer magnitude(Integer value) {
+  return value < 0 ? -value : value;
+}
+
+template <class Integer>
+CUDA_MDSPAN_INLINE void swap_if(bool condition, Integer& a, Integer& b) {
+  const Integer old = a;
+  a = condition ? b : a;
+  b = condition ? old : b;
+}
+
+CUDA_MDSPAN_INLINE unsigned divide_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
+
+// a / b for a below 2^20. One thread waits for many of these in turn, and this takes a third as long.
+CUDA_MDSPAN_INLINE unsigned divide_small(unsigned a, unsigned b) { return __fdividef(a + 0.5f, b); }
+CUDA_MDSPAN_INLINE unsigned divide_small_up(unsigned a, unsigned b) { return divide_small(a + b - 1, b); }
+
+CUDA_MDSPAN_INLINE int bit_width(count_t value) { return 64 - __clzll(value); }
+
+} // namespace cuda_mdspan::detail
