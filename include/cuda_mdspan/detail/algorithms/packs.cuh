@@ -22,6 +22,17 @@ struct alignas(Width > 1 ? Width * sizeof(T) : alignof(T)) pack {
   cuda::std::remove_cv_t<T> at[Width];
 };
 
+// The unit in which the GPU's caches move memory. A sector that is written in part is read from memory first.
+inline constexpr int sector_bytes = 32;
+
+template <class T>
+inline constexpr int sector_length = is_packable<T> ? sector_bytes / sizeof(T) : 1;
+
+template <class T>
+CUDA_MDSPAN_INLINE int place_in_sector(T* address) {
+  return reinterpret_cast<cuda::std::uintptr_t>(address) / sizeof(T) % sector_length<T>;
+}
+
 // How many narrow elements make a word of 4 bytes.
 template <class T>
 inline constexpr int word_length = is_packable<T> && sizeof(T) < 4 && alignof(T) == sizeof(T) ? 4 / sizeof(T) : 1;

@@ -10,7 +10,7 @@
 #define X_SPREAD 0
 #endif
 #ifndef X_RUN
-#define X_RUN 1024
+#define X_RUN 1536
 #endif
 
 namespace cuda_mdspan::detail {

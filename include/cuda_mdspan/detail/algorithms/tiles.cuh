@@ -25,12 +25,12 @@ inline constexpr int tile_capacity =
         : 0;
 
 // A block takes long to plan, so only enough take part to fill the GPU about twice.
-CUDA_MDSPAN_INLINE unsigned planning_blocks() {
+CUDA_MDSPAN_INLINE unsigned planning_blocks(unsigned waves) {
   unsigned processors = 16;
 #ifdef __CUDA_ARCH__
   asm("mov.u32 %0, %%nsmid;" : "=r"(processors));
 #endif
-  return processors * lesser(unsigned(X_WAVES * 1024) >> bit_width(threads_in_block() - 1), 24u);
+  return processors * lesser(waves * 1024 >> bit_width(threads_in_block() - 1), 12 * waves);
 }
 
 // Calls shape(capacity) with less and less, until the inputs fit. They are the arrays from `First` on.

@@ -5,13 +5,14 @@
 #pragma once
 
 #include <cuda_mdspan/detail/algorithms/boxes.cuh>
+#include <cuda_mdspan/detail/algorithms/packs.cuh>
 #include <cuda_mdspan/detail/algorithms/storage.cuh>
 
 #ifndef X_WORDS
 #define X_WORDS 8
 #endif
 #ifndef X_16
-#define X_16 48
+#define X_16 256
 #endif
 #ifndef X_LL
 #define X_LL 8
@@ -24,9 +25,6 @@
 #endif
 
 namespace cuda_mdspan::detail {
-
-// The unit in which the GPU's caches read and write memory.
-inline constexpr int sector_bytes = 32;
 
 // An element's offset in each array, and its byte in shared memory for each input.
 template <int Count>

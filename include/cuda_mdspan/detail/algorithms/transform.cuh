@@ -11,13 +11,16 @@
 #define X_BATCH 4
 #endif
 #ifndef X_FILL
-#define X_FILL 70
+#define X_FILL 45
+#endif
+#ifndef X_FILLN
+#define X_FILLN 65
 #endif
 #ifndef X_CELLS
 #define X_CELLS 40
 #endif
 #ifndef X_NEAR
-#define X_NEAR 16
+#define X_NEAR 31
 #endif
 #ifndef X_WIDE
 #define X_WIDE 2
@@ -89,7 +92,7 @@ CUDA_MDSPAN_INLINE bool has_packed_rows(const axes<Rank, Count>& order, int k, i
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
 CUDA_MDSPAN_INLINE bool transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
                                               cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 || width > 8 || Rank > 3 ? 2 : 4;
+  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 || width > 8 || Rank > 2 ? 2 : 4;
   if constexpr (Rank > 1 && width > 1) {
     if ((has_packed_rows<width>(order, 0, 0, out) && ... && (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)))) {
       order.extents[0] /= width;
@@ -136,10 +139,10 @@ struct crossing {
 };
 
 // Whether at least that many quarters of the squares' sides would be in use.
-template <class Square, int Side>
+template <class Square>
 CUDA_MDSPAN_INLINE bool fills_squares(unsigned width, unsigned height, unsigned percent) {
   const auto share = [](unsigned extent, unsigned side) { return __fdividef(extent, (extent + side - 1) / side * side); };
-  return 100 * share(width, Square::wide * Side) * share(height, Square::high * Side) >= percent;
+  return 100 * share(width, Square::wide) * share(height, Square::high) >= percent;
 }
 
 // A warp takes a piece of a row at a time. The pieces are cut where the cache lines of `out` are, since a line
@@ -166,10 +169,12 @@ CUDA_MDSPAN_INLINE void transform_rows(const axes<Rank, Count>& order, const sub
           next.offsets[0][b] = b * warp, next.exists[b] = b == 0 ? at.index[0] < length : int(length - at.index[0]) > b * int{warp};
         }
         T* to = out + order.offset(0, at.index);
-        next.each([&](int b, const In&... value) { to[b * warp] = f(value...); },
-                  next.template gather<cuda::std::remove_cv_t<In>>(0, [&](unsigned steps) -> In& {
-                    return in[int(order.offset(K + 1, at.index) + steps * order.strides[K + 1][0])];
-                  })...);
+        const int first = at.index[0];
+        at.index[0] = 0;
+        [&](strided<In>... from) {
+          next.each([&](int b, const In&... value) { to[b * warp] = f(value...); },
+                    next.template gather<cuda::std::remove_cv_t<In>>(0, from)...);
+        }({in + order.offset(K + 1, at.index), first, order.strides[K + 1][0]}...);
       });
 }
 
@@ -197,7 +202,7 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
     // narrow elements keep too few bytes in flight, except on long rows.
     constexpr bool is_narrow = ((sizeof(In) < 4) && ...);
     const bool is_direct = across.distance <= X_NEAR && (!is_narrow || (has_long_rows && across.distance == 1) || !across.has_runs || count < 1 << 23 && count < 64 * threads_in_grid());
-    constexpr bool fits_squares = Rank > 1 && sizeof(square<T, 1>) <= temp_storage_bytes && alignof(T) <= alignof(temp_storage);
+    constexpr bool fits_squares = Rank > 1 && sizeof(square<T>) <= temp_storage_bytes && alignof(T) <= alignof(temp_storage);
     const bool has_squares = fits_squares && !is_direct && order.extents[0] >= 16 && across.extent >= 16;
     axes<Rank, Count> turned = order;
 #pragma unroll
@@ -205,21 +210,21 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
       turned.swap_if(r == across.axis, 1, r);
     }
     if constexpr (constexpr int side = word_length<T>; fits_squares && side > 1 && pack_width<In...>() >= side) {
-      if (X_CELLS && has_squares && fills_squares<square<T, side>, side>(turned.extents[0], turned.extents[1], X_CELLS) &&
+      if (X_CELLS && has_squares && fills_squares<square_of_cells<T>>(turned.extents[0], turned.extents[1], X_CELLS) &&
           (has_packed_rows<side>(turned, 0, 0, out) && ... && has_packed_rows<side>(turned, K + 1, 1, in))) {
-        return transform_squares<side>(turned, grid, inputs, out, f, in...);
+        return transform_cells(turned, grid, inputs, out, f, in...);
       }
     }
     if constexpr (tile_capacity<transform_plan<Rank, Count>, In...> >= 256) {
       // In a small job that many threads share, planning the tiles would take longest.
-      const bool prefers_squares = has_squares && (!across.has_runs || (!is_narrow || count < 1 << 23 && count < 64 * threads_in_grid()) && fills_squares<square<T, 1>, 1>(order.extents[0], across.extent, X_FILL));
+      const bool prefers_squares = has_squares && (!across.has_runs || fills_squares<square<T>>(order.extents[0], across.extent, is_narrow ? X_FILLN : X_FILL));
       if (X_TILE == 2 || (X_TILE > 0 && !is_direct && !prefers_squares && (count >= 1 << 21 || count >= 16 * threads_in_grid()))) {
         return transform_tiles(order, grid, inputs, out + order.starts[0], f, in + order.starts[K + 1]...);
       }
     }
     if constexpr (fits_squares) {
       if (X_TILE >= 0 && has_squares) {
-        return transform_squares<1>(turned, grid, inputs, out, f, in...);
+        return transform_squares(turned, grid, inputs, out, f, in...);
       }
     }
   }

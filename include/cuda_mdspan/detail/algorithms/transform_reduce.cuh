@@ -185,7 +185,7 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   if constexpr (Out::rank() == 0) {
     grid.thin_to(4096);
   } else {
-    grid.limit_to(detail::planning_blocks());
+    grid.limit_to(detail::planning_blocks(1));
   }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
   detail::check_reduction(grid, count, totals, lead, in...);

@@ -38,15 +38,6 @@ struct transform_plan : tiling<Rank, Count, 0> {
   short slots[Count > 1 ? Count - 1 : 1][longest_period + 3];
 };
 
-// How many elements make one sector of the output.
-template <class T>
-inline constexpr int sector_length = is_packable<T> ? sector_bytes / sizeof(T) : 1;
-
-template <class T>
-CUDA_MDSPAN_INLINE int place_in_sector(T* address) {
-  return reinterpret_cast<cuda::std::uintptr_t>(address) / sizeof(T) % sector_length<T>;
-}
-
 // A sector that is written in part is first read from memory. So where the output's rows do not start on
 // sectors, tiles overlap, and each row is handed from one tile to the next where one of its sectors ends.
 template <int Rank, int Count, class T>
@@ -194,7 +185,7 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
   // A block should have several tiles to plan for, as long as enough blocks are left to fill the GPU.
   const unsigned about = order.count() / tile_capacity<plan_type, In...> + 1;
   grid.limit_to(2 * about);
-  grid.limit_to(greater(about / X_TILES, planning_blocks()));
+  grid.limit_to(greater(about / X_TILES, planning_blocks(X_WAVES)));
   if (!grid.has_this_block()) {
     return;
   }

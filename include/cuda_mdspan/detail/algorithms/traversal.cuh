@@ -5,13 +5,28 @@
 #include <cuda_mdspan/detail/algorithms/packs.cuh>
 #include <cuda_mdspan/detail/algorithms/preconditions.cuh>
 
+#ifndef X_B3
+#define X_B3 8
+#endif
 namespace cuda_mdspan::detail {
 
 inline constexpr unsigned warp = 32;
 
 // How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer registers.
 template <int Rank, class... T>
-inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? 6 : 8;
+inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? 6 : Rank > 2 ? X_B3 : 8;
+
+// A row of an input. Its stride is hidden from the compiler, which would else keep each multiple in a register.
+template <class T>
+struct strided {
+  T* row;
+  int first, stride;
+
+  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride) : row{row}, first{first}, stride{stride} {
+    asm volatile("" : "+r"(this->stride));
+  }
+  CUDA_MDSPAN_INLINE T& operator()(int x) const { return row[(first + x) * stride]; }
+};
 
 // Where one thread's next elements lie in each of `Count` arrays. All are loaded before any is used, so
 // that the loads are in flight together.
