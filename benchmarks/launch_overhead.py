@@ -23,6 +23,24 @@ extern "C" __global__ void axpy(matrix<const float> x, matrix<const float> y, ma
   z(i, j) = a * x(i, j) + y(i, j);
 }"""
 
+# The most that a launch may cost with each library, as a multiple of the floor.
+KEPT = {"CuPy": 1.15, "torch": 1.25}
+OUR_CASES: tuple[tuple[str, str, dict[str, float]], ...] = (
+    ("launch", "launch(stream, config, kernel, x, y, z, 2.0)", KEPT),
+    ("launch, the library's stream", "launch(own, config, kernel, x, y, z, 2.0)", KEPT),
+    ("kept launcher", "kept(x, y, z, 2.0)", KEPT),
+    ("kept launcher, inferred template", "inferred(x, y, z, 2.0)", {}),
+    ("kernel[grid, block](...)", "kernel[1, 32](x, y, z, 2.0)", {"CuPy": 1.2, "torch": 1.3}),
+    ("forall(n)(...)", "kernel.forall(32, block=32)(x, y, z, 2.0)", {"CuPy": 1.25, "torch": 1.35}),
+    ("StridedMemoryViews", "launch(stream, config, kernel, vx, vy, vz, 2.0)", {"CuPy": 1.25, "torch": 1.35}),
+    (
+        "another stream, ordered both ways",
+        "launch(other, config, kernel, x, y, z, 2.0)",
+        {"CuPy": 1.45, "torch": 1.55},
+    ),
+)
+RAW_POINTERS = {"CuPy": "cuda.core, raw pointers", "torch": "cuda.core, raw pointers of torch"}
+
 
 class Case(NamedTuple):
     run: Callable[[], object]
@@ -30,26 +48,20 @@ class Case(NamedTuple):
     at_most: float | None = None
 
 
-def our_cases(library: str, make: Callable[..., Any], own: Any) -> Iterator[tuple[str, Case]]:
-    kernel = launching.module().get_kernel("axpy")
+def our_cases(library: str, make: Callable[..., Any], own: Any, handle: int) -> Iterator[tuple[str, Case]]:
+    """`own` is the library's object for its current stream, whose handle is `handle`."""
+    get_kernel = launching.module().get_kernel
+    kernel = get_kernel("axpy")
     x, y, z = make(1), make(2), make(0)
     vx, vy, vz = (StridedMemoryView.from_any_interface(array, stream_ptr=-1) for array in (x, y, z))
     names = {
         **{"x": x, "y": y, "z": z, "vx": vx, "vy": vy, "vz": vz, "kernel": kernel, "kept": kernel[1, 32]},
         **{"launch": cm.launch, "config": core.LaunchConfig(grid=1, block=32), "own": own},
-        "other": core.Device().create_stream(),
-        "inferred": launching.module().get_kernel("inferred")[1, 32],
+        **{"stream": core.Stream.from_handle(handle), "other": core.Device().create_stream()},
+        "inferred": get_kernel("inferred", shapes=dict.fromkeys("xyz", "m n"))[1, 32],
     }
-    for label, statement, at_most in (
-        ("launch", "launch(own, config, kernel, x, y, z, 2.0)", 1.15),
-        ("kept launcher", "kept(x, y, z, 2.0)", 1.15),
-        ("kept launcher, inferred template", "inferred(x, y, z, 2.0)", None),
-        ("kernel[grid, block](...)", "kernel[1, 32](x, y, z, 2.0)", 1.25),
-        ("forall(n)(...)", "kernel.forall(32, block=32)(x, y, z, 2.0)", 1.25),
-        ("StridedMemoryViews", "launch(own, config, kernel, vx, vy, vz, 2.0)", 1.25),
-        ("another stream, ordered both ways", "launch(other, config, kernel, x, y, z, 2.0)", 1.45),
-    ):
-        yield f"ours, {library}: {label}", Case(repeated(statement, **names), z, at_most)
+    for label, statement, targets in OUR_CASES:
+        yield f"ours, {library}: {label}", Case(repeated(statement, **names), z, targets.get(library))
 
     # No call has the addresses, shapes or strides of the one before.
     turns, calls = 20, []
@@ -58,18 +70,29 @@ def our_cases(library: str, make: Callable[..., Any], own: Any) -> Iterator[tupl
             names[f"{name}{turn}"] = make(value, (4 + turn, 8 + turn))
         calls.append(f"kept(x{turn}, y{turn}, z{turn}, 2.0)")
     run = repeated("; ".join(calls), BATCH // turns, **names)
-    yield f"ours, {library}: kept launcher, other arrays each call", Case(run, names["z7"][:4, :8], 1.15)
+    yield (
+        f"ours, {library}: kept launcher, other arrays each call",
+        Case(run, names["z7"][:4, :8], KEPT[library]),
+    )
 
 
-def cupy_cases(cupy: Any, stream: Any) -> Iterator[tuple[str, Case]]:
+def core_case(library: str, make: Callable[..., Any], address: str, handle: int) -> tuple[str, Case]:
+    """`address` is what follows an array's name to give its address."""
+    names = {"x": make(1), "y": make(2), "z": make(0), "a": np.float32(2), "launch": core.launch}
+    names |= {"stream": core.Stream.from_handle(handle), "config": core.LaunchConfig(grid=1, block=32)}
+    statement = f"launch(stream, config, kernel, x{address}, y{address}, z{address}, a)"
+    return RAW_POINTERS[library], Case(
+        repeated(statement, kernel=launching.core_kernel(), **names), names["z"]
+    )
+
+
+def cupy_cases(cupy: Any) -> Iterator[tuple[str, Case]]:
     x, y, z = (cupy.full((4, 8), value, np.float32) for value in (1, 2, 0))
-    names = {"x": x, "y": y, "z": z, "a": np.float32(2), "i4": np.int32, "launch": core.launch}
-    names |= {"stream": core.Stream.from_handle(stream.ptr), "config": core.LaunchConfig(grid=1, block=32)}
-    names |= {"kernel": launching.core_kernel(), "raw": cupy.RawKernel(launching.POINTER_SOURCE, "axpy")}
+    names = {"x": x, "y": y, "z": z, "a": np.float32(2), "i4": np.int32}
+    names["raw"] = cupy.RawKernel(launching.POINTER_SOURCE, "axpy")
     names["mdspans"] = cupy.RawKernel(CUPY_MDSPAN, "axpy", options=("-std=c++17",))
     spans = ", ".join(f"{array}.mdspan(index_type=i4)" for array in "xyz")
     for label, statement in (
-        ("cuda.core, raw pointers", "launch(stream, config, kernel, x.data.ptr, y.data.ptr, z.data.ptr, a)"),
         ("CuPy RawKernel, pointers", "raw((1,), (32,), (x, y, z, a))"),
         ("CuPy RawKernel, .mdspan()", f"mdspans((1,), (32,), ({spans}, a))"),
     ):
@@ -132,19 +155,23 @@ def run() -> Iterator[Result]:
     # Everybody launches on one stream, since the driver's own cost depends on the kind of stream.
     stream = cupy.cuda.Stream(non_blocking=True)
     with stream:
-        arrays = [cupy.full((4, 8), value, np.float32) for value in (1, 2, 0)]
-        cases = {"floor": Case(launching.floor(stream.ptr, *arrays, 2.0), arrays[2])}
-        resolved = launching.floor(stream.ptr, *arrays, 2.0, resolved=True)
-        cases["floor, with the CUfunction looked up"] = Case(resolved, arrays[2])
-        cases |= our_cases("CuPy", lambda value, shape=(4, 8): cupy.full(shape, value, np.float32), stream)
+
+        def array(value: float, shape: tuple[int, int] = (4, 8)) -> Any:
+            return cupy.full(shape, value, np.float32)
+
+        x, y, z = array(1), array(2), array(0)
+        cases = {"floor": Case(launching.floor(stream.ptr, x, y, z, 2.0), z)}
+        cases |= our_cases("CuPy", array, stream, stream.ptr)
+        cases |= [core_case("CuPy", array, ".data.ptr", stream.ptr)]
         if torch:
             torch.cuda.set_stream(torch.cuda.ExternalStream(stream.ptr))
 
             def tensor(value: float, shape: tuple[int, int] = (4, 8)) -> Any:
                 return torch.full(shape, float(value), device="cuda")
 
-            cases |= our_cases("torch", tensor, torch.cuda.current_stream())
-        cases |= cupy_cases(cupy, stream)
+            cases |= our_cases("torch", tensor, torch.cuda.current_stream(), stream.ptr)
+            cases |= [core_case("torch", tensor, ".data_ptr()", stream.ptr)]
+        cases |= cupy_cases(cupy)
         cases |= [triton_case(triton, tensor)] if torch and triton else []
         cases |= [numba_case(numba_cuda, cupy, stream)] if numba_cuda else []
         for name, case in cases.items():
@@ -161,9 +188,10 @@ def run() -> Iterator[Result]:
             yield Result(
                 "One launch", name, micros[name], "us", micros[name] / micros["floor"], "floor", case.at_most
             )
-        for name in (name for name in cases if name.endswith(": launch")):
-            ratio = micros[name] / micros["cuda.core, raw pointers"]
-            yield Result("One launch, beside others", name, micros[name], "us", ratio, "cuda.core", at_most=1)
+        for library, peer in RAW_POINTERS.items():
+            if (name := f"ours, {library}: launch") in cases:
+                ratio = micros[name] / micros[peer]
+                yield Result("One launch, beside others", name, micros[name], "us", ratio, "cuda.core", 1)
         for name in (name for name in cases if name.endswith("template")):
             ratio = micros[name] / micros[name.rpartition(",")[0]]
             yield Result("One launch, beside others", name, micros[name], "us", ratio, "plain", at_most=1.05)

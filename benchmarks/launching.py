@@ -1,4 +1,7 @@
-"""The launch that the host-side benchmarks time: three 4 x 8 float32 arrays and a scalar, and its floor."""
+"""The launch that the host-side benchmarks time: three 4 x 8 float32 arrays and a scalar, and its floor.
+
+The arrays' extents are named, and writes are tracked.
+"""
 
 import functools
 import importlib.util
@@ -19,9 +22,10 @@ import cuda_mdspan as cm
 
 SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
-using cuda_mdspan::view;
+using cuda_mdspan::shaped, cuda_mdspan::view;
+template <class T> using matrix = shaped<T, 'm', 'n'>;
 #define BODY { const int i = threadIdx.x / 8, j = threadIdx.x % 8; z(i, j) = a * x(i, j) + y(i, j); }
-__global__ void axpy(view<const float, 2> x, view<const float, 2> y, view<float, 2> z, float a) BODY
+__global__ void axpy(matrix<const float> x, matrix<const float> y, matrix<float> z, float a) BODY
 template <class T, size_t N>
 __global__ void inferred(view<const T, N> x, view<const T, N> y, view<T, N> z, T a) BODY
 template <class... Arrays> __global__ void many(Arrays...) {}
@@ -38,7 +42,7 @@ BATCH = 200
 @functools.cache
 def module() -> cm.Module:
     Device().set_current()
-    return cm.Module(SOURCE)
+    return cm.Module(SOURCE, track_writes=True)
 
 
 @functools.cache
@@ -51,16 +55,12 @@ def repeated(statement: str, times: int = BATCH, **names: object) -> Callable[[]
     return functools.partial(timeit.Timer(statement, globals=names).timeit, times)
 
 
-def floor(stream: int, *args: object, resolved: bool = False) -> Callable[[], object]:
-    """A batch of launches of our own kernel, by floor.cpp.
-
-    The driver gets `kernel.handle`, as it does from cuda.core, or if `resolved` that CUkernel's CUfunction.
-    """
+def floor(stream: int, *args: object) -> Callable[[], object]:
+    """A batch of launches of our own kernel by floor.cpp, which has its CUfunction and its bytes ready."""
     kernel = module().get_kernel("axpy")
-    handle = driver.cuKernelGetFunction(kernel.handle)[1] if resolved else kernel.handle
-    packed = kernel.pack(*args)
-    launches = repeated("launch()", launch=_extension().launch, kept=args)
-    return lambda: (_extension().prepare(int(handle), stream, packed), launches())
+    function, packed = driver.cuKernelGetFunction(kernel.handle)[1], kernel.pack(*args)
+    launch = _extension().prepare(int(function), stream, packed)
+    return repeated("launch()", launch=launch, kept=(args, packed))
 
 
 @functools.cache
