@@ -35,7 +35,7 @@ extension = Extension(
     "cuda_mdspan._launch.native",
     ["cuda_mdspan/_launch/native.pyx"],
     language="c++",
-    extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
+    extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt", "--param=max-inline-insns-single=400"],
     include_dirs=["cuda_mdspan/_launch"],
     depends=sorted(map(str, Path("cuda_mdspan/_launch").glob("*/*.h"))),
     libraries=["dl", "pthread"],

@@ -19,11 +19,10 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTu
 from cython.operator cimport dereference
 from libc.math cimport copysign, fabs, frexp, isfinite, isinf, isnan, ldexp, nearbyint, signbit
 from libc.stdint cimport (
-    INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, intptr_t, uint8_t,
-    uint16_t, uint32_t, uint64_t, uintptr_t)
+    INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int8_t, int32_t, int64_t, intptr_t,
+    uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t)
 from libc.stdlib cimport calloc, free, getenv
 from libc.string cimport memcmp, memcpy, memset
-from libcpp.algorithm cimport find
 from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
@@ -87,6 +86,7 @@ include "run/bind.pxi"
 include "run/results.pxi"
 include "run/instances.pxi"
 include "run/function.pxi"
+include "run/repeat.pxi"
 include "run/launch.pxi"
 include "run/fixed.pxi"
 include "run/recording.pxi"
@@ -108,6 +108,7 @@ include "gpu/replay.pxi"
 include "xla/launch.pxi"
 
 include "private/config.pxi"
+include "private/core_stream.pxi"
 include "private/cupy.pxi"
 include "private/torch.pxi"
 include "private/torch_dynamo.pxi"

@@ -114,7 +114,7 @@ cdef int report_fault() except -1:
 
 
 cdef inline int check(int status, object doing) except -1:
-    return 0 if status == CUDA_SUCCESS else fail(status, doing)
+    return 0 if likely(status == CUDA_SUCCESS) else fail(status, doing)
 
 
 def check_status(int status, doing):
@@ -166,7 +166,7 @@ cdef int enter_if_present(int device) except -1:
     return 0 <= device < devices and enter_device(device)
 
 
-cdef void leave_device(bint entered) noexcept nogil:
+cdef inline void leave_device(bint entered) noexcept nogil:
     cdef Handle context
     if entered:
         cu.cuCtxPopCurrent(&context)

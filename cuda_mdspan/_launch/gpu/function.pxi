@@ -24,11 +24,20 @@ cdef inline int* add_attribute(CUlaunchConfig* config, int identity) noexcept no
 
 
 cdef inline int launch_kernel(Handle kernel, const Geometry* geometry, Stream stream, void** data) noexcept nogil:
-    cdef CUlaunchAttribute attributes[5]
     cdef CUlaunchConfig config = CUlaunchConfig(
         geometry.grid[0], geometry.grid[1], geometry.grid[2], geometry.block[0], geometry.block[1],
-        geometry.block[2], geometry.shared, stream, &attributes[0], 0)
+        geometry.block[2], geometry.shared, stream, NULL, 0)
+    if unlikely(has_attributes(geometry)):
+        return launch_with_attributes(config, kernel, geometry, data)
+    return cu.cuLaunchKernelEx(&config, kernel, data, NULL)
+
+
+cdef int launch_with_attributes(
+    CUlaunchConfig config, Handle kernel, const Geometry* geometry, void** data
+) noexcept nogil:
+    cdef CUlaunchAttribute attributes[5]
     cdef int* cluster
+    config.attrs = &attributes[0]
     if geometry.cluster[0]:
         cluster = add_attribute(&config, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
         cluster[0], cluster[1], cluster[2] = geometry.cluster[0], geometry.cluster[1], geometry.cluster[2]
@@ -70,9 +79,15 @@ cdef Handle find_function(Loaded* loaded) except 0:
 cdef inline int launch_call(Call call, Handle function, Handle kernel) noexcept nogil:
     cdef int status = launch_kernel(function, &call.geometry, call.stream, call.pointers.data())
     # The driver refuses a CUfunction on another context's stream. A CUkernel serves there too.
-    if status == CUDA_ERROR_INVALID_HANDLE or status == CUDA_ERROR_INVALID_CONTEXT:
+    if unlikely(status == CUDA_ERROR_INVALID_HANDLE or status == CUDA_ERROR_INVALID_CONTEXT):
         status = launch_kernel(kernel, &call.geometry, call.stream, call.pointers.data())
     return status
+
+
+cdef inline bint fits_as_it_is(const Loaded* loaded, const Geometry* geometry) noexcept:
+    """Whether `GpuFunction.fit` would have nothing to complete, to allow or to ask."""
+    return (geometry.sizing == GIVEN and not has_attributes(geometry) and not loaded.has_fixed_cluster
+            and block_threads(geometry) <= loaded.max_threads and geometry.shared <= loaded.shared_allowed)
 
 
 cdef class GpuFunction(Function):
@@ -151,19 +166,20 @@ cdef class GpuFunction(Function):
         return 0
 
     cdef int run(self, Call call) except -1:
-        if devices == 0:
+        if unlikely(devices == 0):
             require()
         self.check_call(call, LAUNCHED)
         cdef int device = choose_device(call, call.device)
         cdef Handle function = current_function(&self.loaded[device]) if <size_t>device < self.loaded.size() else 0
         cdef bint entered = not function and enter_device(device)
         try:
-            GpuFunction.fit(self, call, device)
-            function = function or find_function(&self.loaded[device])
-            if is_empty(&call.geometry):
+            if not (function and fits_as_it_is(&self.loaded[device], &call.geometry)):
+                GpuFunction.fit(self, call, device)
+                function = function or find_function(&self.loaded[device])
+            if unlikely(is_empty(&call.geometry)):
                 return 0
             plan_order(call, device)
-            if self.bounds is not None or (call.has_special_memory and first_to_stage(call) >= 0):
+            if unlikely(self.bounds is not None or (call.has_special_memory and first_to_stage(call) >= 0)):
                 return self.submit_and_wait(call, device, function)
             return self.submit(call, device, function)
         finally:
@@ -175,7 +191,7 @@ cdef class GpuFunction(Function):
         self.announce(call, device)
         with nogil:
             status = wait_for_producers(call) or launch_call(call, function, kernel) or make_producers_wait(call)
-        if status != CUDA_SUCCESS:
+        if unlikely(status != CUDA_SUCCESS):
             fail(status, f"{self.name}(): the launch")
         return keep_alive(call)
 

@@ -142,9 +142,15 @@ cdef list arrays_to_keep(Call call, bint every):
 
 
 cdef inline int keep_alive(Call call) except -1:
-    cdef list arrays = arrays_to_keep(call, False) if call.has_special_memory else None
     # In another library's capture the arrays are the caller's duty, as they are for its own operations.
     cdef bint ours = call.stream_object is not None and is_core_stream(call.stream_object)
+    if unlikely(call.has_special_memory or any_holds() or (ours and own_capture(call) == CAPTURING)):
+        return hold_and_release(call, ours)
+    return 0
+
+
+cdef int hold_and_release(Call call, bint ours) except -1:
+    cdef list arrays = arrays_to_keep(call, False) if call.has_special_memory else None
     if arrays is None and not any_holds() and not ours:
         return 0
     if own_capture(call) == CAPTURING:

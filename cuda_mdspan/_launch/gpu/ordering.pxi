@@ -33,8 +33,10 @@ cdef int likely_device(Call call) except -2:
 
 cdef inline int choose_device(Call call, int arrays_device) except -1:
     """The arrays' device, else the stream's, else the current one."""
-    if devices == 1:
-        return max(arrays_device, 0)
+    return max(arrays_device, 0) if devices == 1 else choose_among_devices(call, arrays_device)
+
+
+cdef int choose_among_devices(Call call, int arrays_device) except -1:
     cdef int device = stream_device(launch_stream(call, NO_DEVICE) if arrays_device == NO_DEVICE else call.stream)
     if arrays_device == NO_DEVICE:
         return current_device() if device == NO_DEVICE else device
@@ -44,11 +46,11 @@ cdef inline int choose_device(Call call, int arrays_device) except -1:
     return arrays_device
 
 
-cdef Capture own_capture(Call call) except *:
+cdef inline Capture own_capture(Call call) except UNASKED:
     """The state of the launch's stream, once `plan_order` has settled which that is."""
-    if call.capture < 0:
+    if call.capture == UNASKED:
         call.capture = capture_state(call.stream)
-    return <Capture>call.capture
+    return call.capture
 
 
 cdef bint can_order(Call call, int position, Stream stream) except -1:
@@ -72,35 +74,40 @@ cdef bint can_order(Call call, int position, Stream stream) except -1:
     )
 
 
-cdef bint order_with(Call call, int position, Stream stream) except -1:
+cdef inline bint order_with(Call call, int position, Stream stream) except -1:
     """Lists the stream of an argument, or with position -1 of a texture. False if that cannot be ordered."""
     cdef vector[Stream]* others = &call.other_streams
-    if stream != call.stream and find(others.begin(), others.end(), stream) == others.end():
+    for listed in others[0]:
+        if listed == stream:
+            return True
+    if stream != call.stream:
         if not can_order(call, position, stream):
             return False
         others.push_back(stream)
     return True
 
 
-cdef int plan_order(Call call, int device) except -1:
+cdef inline int order_array(Call call, const Argument* argument) except -1:
+    # A result's memory comes from its library's stream, which the caller cannot have ordered.
+    if call.ordered or argument.origin != GIVEN_ARRAY:
+        if not order_with(call, argument.position, argument.array.stream) and argument.origin == FILLED_RESULT:
+            call.refuse(argument - call.arguments.data(), Refusal("fill outside capture"))
+    return 0
+
+
+cdef inline int plan_order(Call call, int device) except -1:
     """Settles the launch's stream, and lists the others that it must be ordered against."""
-    cdef Stream stream
-    cdef int index
-    call.stream, call.capture = launch_stream(call, device), -1
+    cdef const Argument* argument = call.arguments.data()
+    cdef const Argument* last = argument + (call.count if call.ordered or call.has_pending else 0)
+    call.stream, call.capture = launch_stream(call, device), UNASKED
     call.other_streams.clear()
-    for index in range(call.count if call.ordered or call.has_pending else 0):
-        stream = call.arguments[index].array.stream
-        if call.arguments[index].outcome != READ or stream == call.stream or stream == NO_STREAM:
-            continue
-        # A result's memory comes from its library's stream, which the caller cannot have ordered.
-        if not call.ordered and call.arguments[index].origin == GIVEN_ARRAY:
-            continue
-        if not order_with(call, call.arguments[index].position, stream):
-            if call.arguments[index].origin == FILLED_RESULT:
-                call.refuse(index, Refusal("fill outside capture"))
-    if call.has_textures:
+    while argument != last:
+        if argument.array.stream != call.stream and argument.outcome == READ and argument.array.stream != NO_STREAM:
+            order_array(call, argument)
+        argument += 1
+    if unlikely(call.has_textures):
         order_textures(call, device)
-    if call.event and call.event_device != device:
+    if unlikely(call.event_device != device and call.event):
         cu.cuEventDestroy(call.event)
         call.event = 0
     call.event_device = device

@@ -1,12 +1,11 @@
 """Stream objects of any library as driver handles, and what the driver knows about those."""
 
 cdef enum Capture:
+    UNASKED = -1
     NOT_CAPTURING
     CAPTURING
     BESIDE_CAPTURE  # The legacy stream, which must not be touched while a blocking stream captures.
 
-cdef type CORE_STREAM = core.Stream
-cdef object IS_CLOSED = find_field(core.Stream, "is_closed"), CORE_PROTOCOL = core.Stream.__cuda_stream__
 cdef type BUILDER = GraphBuilder
 
 # Where a library keeps the handle in an attribute, that is cheaper to read than its Python method.
@@ -16,9 +15,11 @@ cdef object last_stream = None
 cdef Stream last_handle = 0
 
 
-cdef object handle_of(object stream):
+cdef Stream handle_of(object stream) except? 0:
     global last_stream, last_handle
     cls = type(stream)
+    if cls is BUILDER and (stream.is_closed or not stream.is_building):
+        raise LaunchError("The GraphBuilder is not building. Call begin_building() on an open one first.")
     name = HANDLE_ATTRIBUTES.get((cls.__module__ or "").partition(".")[0]) if cls.__name__.endswith("Stream") else None
     handle = None if name is None else getattr(stream, name, None)
     if handle is None and cls is library_class("torch", "Stream"):
@@ -45,25 +46,17 @@ cdef object handle_of(object stream):
     return answer[1]
 
 
-cdef Stream read_stream(object stream) except? 0:
-    """The handle. One of cuda.core is asked at every launch, because it can be closed."""
+cdef inline Stream read_stream(object stream) except? 0:
     cdef Stream handle
     if stream is None:
         return NO_STREAM
     if stream is last_stream:
         return last_handle
-    if type(stream) is CORE_STREAM:
-        if read_field(IS_CLOSED, stream):
-            raise LaunchError("The stream has been closed.")
-        handle = (<tuple>CORE_PROTOCOL(stream))[1]
-    elif type(stream) is BUILDER and (stream.is_closed or not stream.is_building):
-        raise LaunchError("The GraphBuilder is not building. Call begin_building() on an open one first.")
-    else:
-        handle = handle_of(stream)
+    handle = core_stream_handle(stream) if type(stream) is CORE_STREAM else handle_of(stream)
     return handle if handle else CU_STREAM_LEGACY
 
 
-cdef bint is_core_stream(object stream) except -1:
+cdef inline bint is_core_stream(object stream) except -1:
     return stream is not last_stream and (
         PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER))
 
@@ -78,7 +71,7 @@ cdef int stream_device(Stream stream) except -2:
     return device
 
 
-cdef Capture capture_state(Stream stream) except *:
+cdef inline Capture capture_state(Stream stream) except UNASKED:
     cdef int state = 0
     cdef int status = cu.cuStreamIsCapturing(stream, &state)
     if status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
@@ -99,12 +92,15 @@ cdef object consumer_stream(Stream stream, bint ordered):
     return <object>stream if ordered and devices and capture_state(stream) == NOT_CAPTURING else -1
 
 
-cdef int record_event(Handle* event, Stream stream) noexcept nogil:
+cdef inline int record_event(Handle* event, Stream stream) noexcept nogil:
     """Records a reusable event, creating it, or creating it anew, in the stream's context if need be."""
+    cdef int status = cu.cuEventRecord(event[0], stream) if likely(event[0]) else CUDA_ERROR_INVALID_HANDLE
+    return record_new_event(event, stream) if unlikely(status == CUDA_ERROR_INVALID_HANDLE) else status
+
+
+cdef int record_new_event(Handle* event, Stream stream) noexcept nogil:
     cdef Handle context = 0, green = 0
-    cdef int status = cu.cuEventRecord(event[0], stream) if event[0] else CUDA_ERROR_INVALID_HANDLE
-    if status != CUDA_ERROR_INVALID_HANDLE:
-        return status
+    cdef int status
     if event[0]:
         cu.cuEventDestroy(event[0])
         event[0] = 0

@@ -65,18 +65,21 @@ cdef int64_t narrow(double value, int exponent_bits, int fraction_bits, bint has
     return sign | bits if bits < (infinity if has_infinity else not_a_number) else -1
 
 
-cdef int pack_real(int kind, uint32_t size, double value, char* out) except -1:
-    cdef float single
-    cdef int64_t bits
+cdef inline int pack_real(int kind, uint32_t size, double value, char* out) except -1:
+    cdef float single = <float>value
     if size == 8:
         memcpy(out, &value, 8)
-        return 0
-    if size == 4:
-        single = <float>value
-        if isinf(single) and isfinite(value):
+    elif size == 4:
+        if unlikely(isinf(single) and isfinite(value)):
             raise Refusal("overflow")
         memcpy(out, &single, 4)
-        return 0
+    else:
+        pack_small_real(kind, size, value, out)
+    return 0
+
+
+cdef int pack_small_real(int kind, uint32_t size, double value, char* out) except -1:
+    cdef int64_t bits
     if kind == KIND_FLOAT or kind == KIND_FP8_E5M2:
         bits = narrow(value, 5, 10 if kind == KIND_FLOAT else 2, True)
     elif kind == KIND_BFLOAT:
@@ -224,9 +227,15 @@ cdef int pack_address(const Leaf* leaf, object value, Category category, char* o
     return 0
 
 
-cdef int pack_value(const Leaf* leaf, object value, Category category, char* out) except -1:
+cdef inline int pack_value(const Leaf* leaf, object value, Category category, char* out) except -1:
     if category == PYTHON_FLOAT and leaf.form == FORM_VALUE and leaf.element.kind == KIND_FLOAT:
         return pack_real(KIND_FLOAT, leaf.element.size, value, out)
+    if category == PYTHON_INT and leaf.form == FORM_VALUE and leaf.element.kind in (KIND_INT, KIND_UINT):
+        return pack_integer(leaf.element, value, out)
+    return pack_other_value(leaf, value, category, out)
+
+
+cdef int pack_other_value(const Leaf* leaf, object value, Category category, char* out) except -1:
     if leaf.form >= FORM_STRUCT:
         return pack_whole(leaf, value, category, out)
     if leaf.form == FORM_MDSPAN:

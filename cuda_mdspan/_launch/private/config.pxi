@@ -2,11 +2,13 @@
 
 
 cdef inline object object_at(object config, size_t offset, str name):
-    return <object>(<PyObject**>(<char*><PyObject*>config + offset))[0] if offset else getattr(config, name)
+    if likely(offset):
+        return <object>(<PyObject**>(<char*><PyObject*>config + offset))[0]
+    return getattr(config, name)
 
 
 cdef inline int int_at(object config, size_t offset, str name) except? -1:
-    if offset:
+    if likely(offset):
         return (<int*>(<char*><PyObject*>config + offset))[0]
     return getattr(config, name)
 
@@ -53,8 +55,12 @@ cdef int from_config(Geometry* geometry, object config) except -1:
     if not PyObject_TypeCheck(config, <PyTypeObject*>CONFIG):
         raise ArgumentError(
             f"launch(stream, config, kernel, *args) needs a cuda.core.LaunchConfig, not {type_name(config)}.")
-    from_brackets(geometry, object_at(config, GRID_AT, "grid"), object_at(config, BLOCK_AT, "block"),
-                  int_at(config, SHARED_AT, "shmem_size"))
+    cdef int shared = int_at(config, SHARED_AT, "shmem_size")
+    geometry[0] = BLANK_GEOMETRY
+    if shared:
+        read_shared(geometry, shared)
+    read_dims(geometry, GRID_DIMS, object_at(config, GRID_AT, "grid"), geometry.grid)
+    read_dims(geometry, BLOCK_DIMS, object_at(config, BLOCK_AT, "block"), geometry.block)
     if (cluster := object_at(config, CLUSTER_AT, "cluster")) is not None:
         add_clusters(geometry, cluster)
     geometry.cooperative = int_at(config, COOPERATIVE_AT, "is_cooperative")
@@ -62,9 +68,17 @@ cdef int from_config(Geometry* geometry, object config) except -1:
     if HAS_PRIORITY:
         geometry.priority = int_at(config, PRIORITY_AT, "priority")
     if HAS_POLICY and (policy := object_at(config, POLICY_AT, "cluster_scheduling_policy_preference")) is not None:
-        if policy not in POLICIES:
-            raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
-        geometry.policy = POLICIES.index(policy)
+        geometry.policy = policy_number(policy)
+    return refuse_unknown_fields(config) if unlikely(len(UNKNOWN_FIELDS)) else 0
+
+
+cdef int policy_number(object policy) except -1:
+    if policy not in POLICIES:
+        raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
+    return POLICIES.index(policy)
+
+
+cdef int refuse_unknown_fields(object config) except -1:
     for field in UNKNOWN_FIELDS:
         if getattr(config, field) != getattr(LaunchConfig(grid=1, block=1), field):
             raise LaunchError(f"This version of cuda-mdspan cannot honour LaunchConfig.{field}.")

@@ -51,10 +51,12 @@ cdef int read_attributes(object value, Array* array) except -1:
 
 
 cdef inline int read_struct(const CupyArray* source, Array* array) except -1:
-    cdef int axis
-    set_rank(array, source.shape.end - source.shape.begin)
-    for axis in range(array.rank):
-        array.shape[axis], array.strides[axis] = source.shape.begin[axis], source.strides.begin[axis]
+    cdef const Py_ssize_t* shape = source.shape.begin
+    cdef const Py_ssize_t* strides = source.strides.begin
+    cdef Py_ssize_t axis, rank = source.shape.end - shape
+    set_rank(array, rank)
+    for axis in range(rank):
+        array.shape[axis], array.strides[axis] = shape[axis], strides[axis]
     array.address, array.device = source.data.address, source.data.device
     return set_dtype(array, <object>source.dtype)
 
@@ -85,12 +87,42 @@ cdef Trust test_layout(object value, const Array* expected) except *:
     return DISTRUSTED
 
 
+cdef inline bint has_struct(object value) noexcept:
+    """An array that was created without __init__ has None for its data."""
+    return likely(cupy_layout == TRUSTED and <PyObject*>(<const CupyArray*>value).data != <PyObject*>None)
+
+
+cdef inline bint is_cupy_alike(object value, const Array* array) noexcept:
+    """Whether `read_cupy` is sure to give an array like one that it gave before. It copies nothing."""
+    if not has_struct(value):
+        return False
+    cdef const CupyArray* source = <const CupyArray*>value
+    cdef const Py_ssize_t* shape = source.shape.begin
+    cdef const Py_ssize_t* strides = source.strides.begin
+    cdef Py_ssize_t axis, rank = source.shape.end - shape
+    cdef size_t slot = slot_of(source.dtype, DTYPE_BITS)
+    if (rank != array.rank or source.data.device != array.device or known_dtypes[slot] != source.dtype
+            or memcmp(&known_elements[slot], &array.element, sizeof(Element)) or array.record != NULL):
+        return False
+    for axis in range(rank):
+        if shape[axis] != array.shape[axis] or strides[axis] != array.strides[axis]:
+            return False
+    return True
+
+
+cdef inline uintptr_t cupy_address(object value) noexcept:
+    return (<const CupyArray*>value).data.address
+
+
 cdef inline int read_cupy(object value, Array* array) except -1:
-    global cupy_layout
     array.memory, array.readonly = DEVICE, False
-    # An array that was created without __init__ has None for its data.
-    if cupy_layout == TRUSTED and <PyObject*>(<const CupyArray*>value).data != <PyObject*>None:
+    if has_struct(value):
         return read_struct(<const CupyArray*>value, array)
+    return read_and_test(value, array)
+
+
+cdef int read_and_test(object value, Array* array) except -1:
+    global cupy_layout
     read_attributes(value, array)
     if cupy_layout == UNTESTED:
         cupy_layout = test_layout(value, array)
@@ -107,16 +139,16 @@ cdef StreamQuery find_stream_query(int device, intptr_t expected) except? NULL:
     return query if query(device) == expected else NULL
 
 
-cdef Stream cupy_stream(int device) except 0:
+cdef inline intptr_t cupy_stream(int device) except? -1:
+    return stream_query(device) if likely(stream_query != NULL) else ask_cupy_stream(device)
+
+
+cdef intptr_t ask_cupy_stream(int device) except? -1:
     global stream_query, stream_query_tested
-    cdef intptr_t stream
-    if stream_query != NULL:
-        stream = stream_query(device)
-    else:
-        stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr
-        if not stream_query_tested:
-            stream_query, stream_query_tested = find_stream_query(device, stream), True
-    return stream if stream else CU_STREAM_LEGACY
+    cdef intptr_t stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr
+    if not stream_query_tested:
+        stream_query, stream_query_tested = find_stream_query(device, stream), True
+    return stream
 
 
 def reads_cupy_structs():

@@ -55,4 +55,5 @@ mark_as_method(NativeMethod)
 
 
 cdef object call_function(NativeFunction self, PyObject** args, size_t flagged_count, PyObject* keywords):
-    return PyObject_Vectorcall(self.function, args, flagged_count, keywords)
+    cdef Borrowed function = <Borrowed>self.function
+    return call_directly(<object>function, args, flagged_count, keywords)

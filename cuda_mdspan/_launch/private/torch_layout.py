@@ -52,9 +52,20 @@ class TracerKeys(NamedTuple):
     mask: int
 
 
+class Fields(NamedTuple):
+    """A plain TensorImpl's vtable, where its `TensorFields` start, and the byte that guards a StorageImpl.
+
+    That byte is set where torch has work to do before it gives the address out, such as a copy on write.
+    """
+
+    vtable: int
+    rank_word: int
+    guard_byte: int
+
+
 def find_all() -> list[Any]:
     """The result of each search. They run in a new thread, where no tracer or mode sees the samples."""
-    searches = [find_lazy_bits, find_storage, find_version, find_autograd, find_tracer_keys]
+    searches = [find_lazy_bits, find_storage, find_version, find_autograd, find_tracer_keys, find_fields]
     found: list[Any] = []
     thread = threading.Thread(target=lambda: found.extend(search() for search in searches), daemon=True)
     try:
@@ -152,6 +163,32 @@ def find_tracer_keys(torch: Any) -> TracerKeys | None:
                 return None
         mask |= bit
     return TracerKeys(c10._handle, mask)
+
+
+@_or_none
+def find_fields(torch: Any) -> Fields | None:
+    plain = torch.zeros(3, 5, 7, 9, 11, device="cpu")[1:, 2:]
+    words = [_word(plain._cdata, at) for at in range(_IMPL_WORDS)]
+    wanted = [plain.ndim, *plain.shape, *plain.stride(), plain.storage_offset(), plain.numel()]
+    (rank_word,) = (at for at in range(_IMPL_WORDS) if words[at : at + len(wanted)] == wanted)
+
+    # Two bytes tell the dtype, and two more the device's type and index.
+    others = [
+        torch.zeros(3, dtype=torch.int32, device="cpu"),
+        torch.zeros(3, dtype=plain.dtype, device="meta"),
+    ]
+    own, dtype, device = (
+        ctypes.string_at(each._cdata + (rank_word + len(wanted)) * _WORD, 4) for each in [plain, *others]
+    )
+    if not (own[:2] == device[:2] != dtype[:2] and own[2] == dtype[2] != device[2] and own[3] == 0xFF):
+        return None
+
+    shared, forbidden = torch._lazy_clone(torch.zeros(3, device="cpu")), torch.zeros(3, device="cpu")
+    torch._C._set_throw_on_mutable_data_ptr(forbidden)
+    storages = [each.untyped_storage() for each in (plain, shared, forbidden)]
+    flags = (find_storage().size_word + 1) * _WORD  # type: ignore[union-attr]
+    columns = zip(*(ctypes.string_at(each._cdata + flags, _WORD) for each in storages), strict=True)
+    return Fields(words[0], rank_word, flags + list(columns).index((0, 1, 1)))
 
 
 def _place(samples: Iterable[tuple[int, int]], words: int = _HEAD_WORDS) -> int:

@@ -7,7 +7,8 @@ cdef extern from *:
 cdef enum:
     NO_DEVICE = -1
     NO_STREAM = 0  # The driver's null stream is always spelled CU_STREAM_LEGACY here.
-    DTYPE_SLOTS = 61
+    DTYPE_BITS = 7
+    DTYPE_SLOTS = 128
     OVERLAP_STEPS = 1000000
 
 cdef struct Element:
@@ -24,14 +25,15 @@ cdef enum Memory:
 # What every producer becomes.
 cdef struct Array:
     uintptr_t address
+    Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
+    PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
+    # The rest is what `are_alike` compares.
     Element element
     Memory memory
     int device
     int rank
     bint readonly
-    Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
-    bint is_freed_in_order  # Whether its producer reuses its memory only for later work on that stream.
-    PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
+    bint is_freed_in_order  # Whether its producer reuses its memory only for later work on `stream`.
     PyObject* record  # Its dtype, one of `record_dtypes`, if that is no number. Else NULL.
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]  # in bytes
@@ -53,8 +55,8 @@ cdef dict record_dtypes = {}
 
 
 cdef inline int read_dtype(object dtype, Element* element) except -1:
-    cdef size_t slot = <size_t><PyObject*>dtype % DTYPE_SLOTS
-    if known_dtypes[slot] != <PyObject*>dtype:
+    cdef size_t slot = slot_of(<PyObject*>dtype, DTYPE_BITS)
+    if unlikely(known_dtypes[slot] != <PyObject*>dtype):
         return meet_dtype(dtype, slot, element)
     element[0] = known_elements[slot]
     return 0
@@ -62,7 +64,7 @@ cdef inline int read_dtype(object dtype, Element* element) except -1:
 
 cdef inline int set_dtype(Array* array, object dtype) except -1:
     read_dtype(dtype, &array.element)
-    array.record = intern_record(dtype) if array.element.kind >= KIND_RECORD else <PyObject*>NULL
+    array.record = intern_record(dtype) if unlikely(array.element.kind >= KIND_RECORD) else <PyObject*>NULL
     return 0
 
 
@@ -81,8 +83,21 @@ cdef inline void copy_array(Array* to, const Array* source) noexcept:
         to.shape[axis], to.strides[axis] = source.shape[axis], source.strides[axis]
 
 
+cdef inline bint are_alike(const Array* one, const Array* other) noexcept:
+    """Whether two arrays differ at most in their addresses, streams and producers."""
+    cdef Py_ssize_t axis
+    if (memcmp(&one.element, &other.element, sizeof(Element)) or one.memory != other.memory
+            or one.device != other.device or one.rank != other.rank or one.readonly != other.readonly
+            or one.is_freed_in_order != other.is_freed_in_order or one.record != other.record):
+        return False
+    for axis in range(one.rank):
+        if one.shape[axis] != other.shape[axis] or one.strides[axis] != other.strides[axis]:
+            return False
+    return True
+
+
 cdef inline int set_rank(Array* array, Py_ssize_t rank) except -1:
-    if rank > MAX_RANK:
+    if unlikely(rank > MAX_RANK):
         return refuse_rank(rank)
     array.rank = rank
     return 0

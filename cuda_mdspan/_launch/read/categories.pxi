@@ -19,11 +19,11 @@ cdef enum Category:
     # The categories from here on are, or may be, arrays.
     CUPY
     TORCH
+    NUMPY
+    CORE_VIEW
     TORCH_TRACED  # It exists only while torch traces.
     EXCHANGE
-    NUMPY
     MASKED
-    CORE_VIEW
     CORE_BUFFER
     CUPY_POINTER
     JAX
@@ -40,7 +40,8 @@ cdef struct KnownType:
     Producer producer
 
 cdef enum:
-    TYPE_SLOTS = 1021
+    TYPE_BITS = 10
+    TYPE_SLOTS = 1024
 
 # A hash table with linear probing, which always has empty slots.
 cdef KnownType known_types[TYPE_SLOTS]
@@ -48,7 +49,13 @@ cdef KnownType known_types[TYPE_SLOTS]
 
 cdef inline const Producer* classify(object value) except NULL:
     """The answer lies in the table, so it holds only until Python code has run."""
-    cdef size_t slot = <size_t>Py_TYPE(value) % TYPE_SLOTS
+    cdef size_t slot = slot_of(Py_TYPE(value), TYPE_BITS)
+    if likely(known_types[slot].cls == Py_TYPE(value)):
+        return &known_types[slot].producer
+    return look_further(value, slot)
+
+
+cdef const Producer* look_further(object value, size_t slot) except NULL:
     while known_types[slot].cls != Py_TYPE(value):
         if known_types[slot].cls == NULL:
             return meet_type(type(value))
@@ -110,7 +117,7 @@ cdef Category categorize(object cls) except *:
 cdef const Producer* meet_type(object cls) except NULL:
     global kept_types
     cdef Producer producer = Producer(categorize(cls), NULL)
-    cdef size_t slot = <size_t><PyTypeObject*>cls % TYPE_SLOTS
+    cdef size_t slot = slot_of(<PyObject*>cls, TYPE_BITS)
     if producer.category == TORCH or producer.category == EXCHANGE:
         producer.api = find_exchange_api(cls)
     if len(kept_types) >= TYPE_SLOTS // 2:

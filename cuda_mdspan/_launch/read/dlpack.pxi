@@ -143,15 +143,13 @@ cdef ExchangeAPI* find_exchange_api(object cls) except? NULL:
     return api
 
 
-cdef inline bint read_borrowed(ExchangeAPI* api, object value, Array* array) except -1:
+cdef inline bint borrow_tensor(ExchangeAPI* api, object value, DLTensor* tensor) except -1:
     """The cheapest export, if it can be had. It has no flags, so it suits only types that are never read-only."""
-    cdef DLTensor tensor
     if api == NULL or api.export_borrowed == NULL:
         return False
-    if api.export_borrowed(value, &tensor) != 0:
+    if api.export_borrowed(value, tensor) != 0:
         PyErr_Clear()
         return False
-    read_tensor(&tensor, array)
     return True
 
 

@@ -68,8 +68,10 @@ cdef class Reader:
         self.owners = []
 
     cdef inline int reset(self) except -1:
-        self.asked, self.consumer = NULL, None
-        if self.owners:
+        self.asked = NULL
+        if unlikely(self.consumer is not None):
+            self.consumer = None
+        if unlikely(len(self.owners)):
             self.owners = []
         return 0
 
@@ -121,21 +123,27 @@ cdef class Reader:
 
     cdef inline Stream current_stream(self, Producer producer, int device) except? 0:
         cdef void* library = <void*>producer.api if producer.api != NULL else <void*>producer.category
-        if library != self.asked or device != self.asked_device:
+        if unlikely(library != self.asked or device != self.asked_device):
             self.answer = ask_stream(producer, device) if device != NO_DEVICE and self.wants_streams else NO_STREAM
             self.asked, self.asked_device = library, device
         return self.answer
 
-    cdef inline int read_torch(self, object value, Producer producer, Array* array) except -1:
+    cdef int read_torch(self, object value, Producer producer, Array* array) except -1:
         cdef const uint64_t* impl = tensor_impl(value)
-        if may_be_tracing():
+        cdef DLTensor tensor
+        if unlikely(may_be_tracing()):
             libraries.refuse_traced(value)
-        if may_be_lazy(impl):
+        if unlikely(may_be_lazy(impl)):
             libraries.refuse_unreadable(value)
-        if not read_borrowed(producer.api, value, array):
+        if likely(describe_tensor(impl, &tensor)):
+            read_tensor(&tensor, array)
+        elif borrow_tensor(producer.api, value, &tensor):
+            read_tensor(&tensor, array)
+            learn_tensor(impl, &tensor)
+        else:
             self.read_torch_capsule(value, array)
         cdef uint64_t size = byte_distance(array, array.rank) + <uint64_t>array.element.size
-        if may_leave_storage(impl, array.address, size) and count_elements(array, array.rank) and array.address:
+        if unlikely(may_leave_storage(impl, array.address, size)) and count_elements(array, array.rank) and array.address:
             libraries.refuse_outside_storage(value, array.address, size)
         return 0
 

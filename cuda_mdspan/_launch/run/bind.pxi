@@ -11,12 +11,13 @@ cdef inline int set_argument(
         bind_recorded(argument, leaf, offset, value)
     else:
         argument.value = value
+    call.has_other_leaves |= argument.leaf != leaf or argument.offset != offset
     argument.leaf, argument.offset, argument.position, argument.origin = leaf, offset, position, GIVEN_ARRAY
     return 0
 
 
-cdef int bind_leaf(Call call, const Leaf* leaf, uint32_t offset, int position, object value) except -1:
-    if <size_t>call.count == call.arguments.size():
+cdef inline int bind_leaf(Call call, const Leaf* leaf, uint32_t offset, int position, object value) except -1:
+    if unlikely(<size_t>call.count == call.arguments.size()):
         call.arguments.resize(call.count + 1)
     call.count += 1
     return set_argument(call, &call.arguments[call.count - 1], leaf, offset, position, <PyObject*>value)
@@ -31,44 +32,67 @@ cdef inline int bind_value(Call call, Leaf* leaf, uint32_t offset, int position,
 cdef int bind_parts(Call call, Leaf* leaf, uint32_t offset, int position, object value) except -1:
     """For a struct, an array or an optional. What is given as bytes, or as one number, stays one leaf."""
     cdef Leaf* fields = &call.plan.leaves[leaf.first_field]
-    cdef Py_ssize_t index, wanted = leaf.count if leaf.form == FORM_ARRAY else leaf.field_count
-    given = as_given(value) if call.is_recorded else value
+    given = as_given(value) if unlikely(call.is_recorded) else value
     cdef Category category = classify(given).category
-    if category == LEFT_OUT:
-        return bind_leaf(call, leaf, offset, position, value)
-    if category in (NUMPY, NUMPY_SCALAR, CTYPES_SCALAR, OTHER) and is_record(call.plan, given, category, leaf):
-        bind_leaf(call, leaf, offset, position, value)
-        return refuse_last(call, Refusal("record with rules")) if leaf.holds_rules else 0
-    # A tensor map is often declared as a struct of 128 bytes, which only the hardware reads.
-    if category == OTHER and leaf.size == 128 and len(data := core_bytes(given) or b"") == leaf.size:
-        call.parts.append(record := numpy.void(data))
-        return bind_leaf(call, leaf, offset, position, record)
-    if leaf.form == FORM_OPTIONAL:
+    if category != SEQUENCE and category != DICT and <PyObject*>Py_TYPE(given) != leaf.known_class:
+        if bind_whole(call, leaf, offset, position, value, given, category):
+            return 0
+    if unlikely(leaf.form == FORM_OPTIONAL):
         bind_leaf(call, &fields[1], offset + fields[1].offset, position, given is not None)
         return 0 if given is None else bind_value(call, fields, offset + fields.offset, position, value)
+    cdef Py_ssize_t index, wanted = leaf.count if leaf.form == FORM_ARRAY else leaf.field_count
+    cdef tuple parts
     try:
         parts = by_name(call.plan, leaf, given, category) if leaf.form == FORM_STRUCT else None
         # A struct of one field is that field, unless it is given as a tuple of one.
         if parts is None and wanted == 1 and not (category == SEQUENCE and len(given) == 1):
             return bind_value(call, fields, offset + fields.offset, position, value)
-        if parts is None and (category == SEQUENCE or (category == NUMPY and given.ndim and not leaf.holds_arrays)):
-            if not (leaf.element.lanes == len(given) and (len(given) != wanted or wanted > MOST_NAMED_ITEMS)):
-                parts = tuple(given)
-                if len(parts) != wanted:
-                    raise Refusal("length", len(parts))
+        if parts is None:
+            parts = in_order(leaf, given, category, wanted)
     except Refusal as refusal:
         bind_leaf(call, leaf, offset, position, value)
         refuse_last(call, refusal)
     if parts is None:
         return bind_leaf(call, leaf, offset, position, value)
     call.parts.append(parts)  # Leaves borrow their values, and whoever holds a dict can change it.
+    cdef Leaf* field
+    cdef Borrowed part
     for index in range(wanted):
-        part = <object>PyTuple_GET_ITEM(parts, index)
-        if leaf.form == FORM_ARRAY:
-            bind_value(call, fields, offset + index * fields.size, position, part)
-        else:
-            bind_value(call, &fields[index], offset + fields[index].offset, position, part)
+        field, part = fields if leaf.form == FORM_ARRAY else &fields[index], PyTuple_GET_ITEM(parts, index)
+        bind_value(call, field, offset + (index * field.size if leaf.form == FORM_ARRAY else field.offset), position,
+                   <object>part)
     return 0
+
+
+cdef bint bind_whole(
+    Call call, Leaf* leaf, uint32_t offset, int position, object value, object given, Category category
+) except -1:
+    """Binds what stands for all of `leaf`'s bytes, and tells whether `given` was that."""
+    if category == LEFT_OUT:
+        bind_leaf(call, leaf, offset, position, value)
+    elif category in (NUMPY, NUMPY_SCALAR, CTYPES_SCALAR, OTHER) and is_record(call.plan, given, category, leaf):
+        bind_leaf(call, leaf, offset, position, value)
+        if leaf.holds_rules:
+            refuse_last(call, Refusal("record with rules"))
+    # A tensor map is often declared as a struct of 128 bytes, which only the hardware reads.
+    elif category == OTHER and leaf.size == 128 and len(data := core_bytes(given) or b"") == leaf.size:
+        call.parts.append(record := numpy.void(data))
+        bind_leaf(call, leaf, offset, position, record)
+    else:
+        return False
+    return True
+
+
+cdef inline tuple in_order(const Leaf* leaf, object value, Category category, Py_ssize_t wanted):
+    """The items of a sequence, or None where `value` is none or is packed as one leaf."""
+    if category != SEQUENCE and not (category == NUMPY and value.ndim and not leaf.holds_arrays):
+        return None
+    if leaf.element.lanes == len(value) and (leaf.element.lanes != wanted or wanted > MOST_NAMED_ITEMS):
+        return None
+    cdef tuple parts = tuple(value)
+    if len(parts) != wanted:
+        raise Refusal("length", len(parts))
+    return parts
 
 
 cdef int refuse_last(Call call, object refusal) except -1:
@@ -98,7 +122,7 @@ cdef bint is_record(Plan plan, object value, Category category, const Leaf* leaf
 
 cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):
     """The fields of a dict, a dataclass or a named tuple in the struct's order, or None for anything else."""
-    cdef tuple names = <tuple>leaf.field_names, parts = PyTuple_New(leaf.field_count)
+    cdef tuple names = <tuple>leaf.field_names
     cdef bint is_mapping = category == DICT
     if not is_mapping and <PyObject*>Py_TYPE(value) != leaf.known_class:
         if type(value) is tuple or category not in (SEQUENCE, OTHER):
@@ -112,14 +136,17 @@ cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):
             leaf.known_class = <PyObject*>Py_TYPE(value)
     if is_mapping and (category != DICT or len(<dict>value) != leaf.field_count):
         _fields.check_names(names, value)
-    for index in range(leaf.field_count):
-        try:
-            part = value[names[index]] if is_mapping else getattr(value, names[index])
-        except (KeyError, AttributeError):
-            _fields.check_names(names, value if is_mapping else [each for each in names if hasattr(value, each)])
-            raise
-        Py_XINCREF(<PyObject*>part)
-        PyTuple_SET_ITEM(parts, index, part)
+    cdef tuple parts = PyTuple_New(leaf.field_count)
+    cdef Borrowed name
+    try:
+        for index in range(leaf.field_count):
+            name = PyTuple_GET_ITEM(names, index)
+            part = value[<object>name] if is_mapping else getattr(value, <object>name)
+            Py_XINCREF(<PyObject*>part)
+            PyTuple_SET_ITEM(parts, index, part)
+    except (KeyError, AttributeError):
+        _fields.check_names(names, value if is_mapping else [each for each in names if hasattr(value, each)])
+        raise
     return parts
 
 

@@ -71,14 +71,20 @@ cdef class Call:
     cdef vector[void*] pointers  # to each parameter
     cdef int device  # of the arrays, or NO_DEVICE
     cdef bint has_special_memory  # Whether any array needs more than its address: a copy, or to be kept alive.
+    cdef bint may_write_tensors
     cdef bint has_textures
     cdef list handles  # A TextureHandle for each of them.
+    # For `repeat.pxi`.
+    cdef Function function
+    cdef bint is_in_use, has_passed, is_repeat, has_other_leaves
+    cdef bint is_inferred  # Whether `function` was chosen by the arguments' traits, which `key` holds.
+    cdef bint is_special  # Whether a stage did more than its arrays' descriptors decide, or changed them.
     # Room for the later stages, kept here so that a launch allocates nothing.
     cdef string key
     cdef vector[Stream] other_streams
     cdef Handle event
     cdef int event_device
-    cdef int capture  # The `Capture` of the stream, or -1 until that has been asked.
+    cdef Capture capture  # of the stream
     cdef Call next_idle
 
     def __cinit__(self):
@@ -92,14 +98,16 @@ cdef class Call:
         cdef Argument* argument = self.arguments.data() + first
         cdef Argument* last = self.arguments.data() + end
         cdef Producer producer
+        cdef Borrowed value
         cdef bint deferred = False
         try:
             while argument != last:
                 if not argument.serial:
-                    producer = classify(<object>argument.value)[0]
+                    value = argument.value
+                    producer = classify(<object>value)[0]
                     argument.category, argument.outcome = producer.category, NO_ARRAY
                     if producer.category >= CUPY and (argument.leaf == NULL or argument.leaf.takes_array):
-                        argument.outcome = <Outcome>self.reader.read(<object>argument.value, producer, &argument.array)
+                        argument.outcome = <Outcome>self.reader.read(<object>value, producer, &argument.array)
                         deferred |= argument.outcome == NEEDS_STREAM
                 argument += 1
         except Refusal as refusal:
@@ -112,6 +120,7 @@ cdef class Call:
         cdef Stream stream = launch_stream(self, device)
         cdef Argument* argument
         cdef bint entered
+        self.is_special = True
         try:
             for index in range(self.count):
                 argument = &self.arguments[index]
@@ -140,6 +149,7 @@ cdef class Call:
                 elif argument.outcome == READ and argument.leaf.takes_array:
                     argument.rank = match_element(argument.leaf, &argument.array)
                     if pack_array(argument.leaf, &argument.array, argument.rank, data + argument.offset):
+                        self.is_special = True
                         subject = self.describe(argument - self.arguments.data())
                         warnings.warn(_refusals.overlapping_input(subject), RuntimeWarning)
                 elif argument.category < OUTPUT or argument.category >= CUPY:
@@ -207,14 +217,24 @@ cdef inline Call borrow_call():
     return call
 
 
-cdef inline int return_call(Call call) except -1:
-    global idle_call
-    call.stream_object = call.plan = call.subject = call.template = None
-    if call.has_textures:
+cdef inline int let_go(Call call) except -1:
+    """Drops all that a call keeps of the caller's."""
+    if call.stream_object is not None:
+        call.stream_object = None
+    if unlikely(call.template is not None):
+        call.template = None
+    if unlikely(call.has_textures):
         call.has_textures, call.handles = False, None
-    if call.parts:
-        del call.parts[:]
-    call.reader.reset()
+    if len(call.parts):
+        empty_list(call.parts)
+    return call.reader.reset()
+
+
+cdef int return_call(Call call) except -1:
+    global idle_call
+    call.plan = call.subject = call.function = None
+    call.has_passed = False
+    let_go(call)
     call.next_idle = idle_call
     idle_call = call
     return 0

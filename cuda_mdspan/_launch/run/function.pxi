@@ -62,44 +62,55 @@ cdef class Function:
 
     @cython.final
     cdef int admit_memory(self, Call call, Argument* argument, Use use) except -1:
+        call.is_special = True
         try:
             return self.check_memory(argument, use)
         except Refusal as refusal:
             return call.refuse(argument - call.arguments.data(), refusal)
 
     cdef inline int check_call(self, Call call, Use use) except -1:
-        """Checks what the leaves of a packed call must have in common, and finds their device."""
+        """Checks what a packed call must be as a whole, and settles what its geometry has left open."""
+        if not call.is_repeat:
+            self.check_places(call, use)
+        if use != STORED and call.geometry.is_open:
+            resolve_geometry(call)
+        elif use != STORED and unlikely(call.geometry.grid[0] and is_empty(&call.geometry)):
+            warn_of_flat_grid(call)
+        return 0
+
+    @cython.final
+    cdef int check_places(self, Call call, Use use) except -1:
+        """Checks where the arrays and textures are, and finds their device."""
         cdef Argument* argument = call.arguments.data()
         cdef Argument* last = argument + call.count
         cdef int device = NO_DEVICE
-        cdef bint is_plain = True
+        cdef bint are_ordered = True
+        call.may_write_tensors = False
         while argument != last:
             if argument.outcome == READ:
                 if argument.array.memory != self.memory or argument.leaf.needs_managed:
                     self.admit_memory(call, argument, use)
-                is_plain &= argument.array.is_freed_in_order
+                call.may_write_tensors |= may_write_tensor(argument)
+                are_ordered &= argument.array.is_freed_in_order
                 if argument.array.device != device and argument.array.device != NO_DEVICE:
                     if device != NO_DEVICE:
                         call.refuse(argument - call.arguments.data(),
                                     Refusal("other device", argument.array.device, device))
                     device = argument.array.device
             argument += 1
-        call.device, call.has_special_memory = device, not is_plain
+        call.device, call.has_special_memory = device, not are_ordered
         if call.has_textures:
+            call.is_special = True
             pack_handles(call, self.memory, use)
-        if use != STORED and call.geometry.is_open:
-            resolve_geometry(call)
-        elif use != STORED and call.geometry.grid[0] and is_empty(&call.geometry):
-            warn_of_flat_grid(call)
         return 0
 
     cdef inline int announce(self, Call call, int device) except -1:
         """The last step before the kernel is queued. `call` is None where only the variables are meant."""
-        if self.stored:
+        if unlikely(self.stored is not None and len(self.stored)):
             self.announce_stored(device)
             if any_stored_texture and call is not None:
                 add_stored_handles(call, self.stored)
-        if self.track_writes and call is not None:
+        if self.track_writes and call is not None and call.may_write_tensors:
             for index in range(call.count):
                 if may_write_tensor(&call.arguments[index]):
                     note_write(&call.arguments[index].array)

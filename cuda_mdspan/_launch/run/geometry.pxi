@@ -25,9 +25,17 @@ cdef struct Geometry:
     int policy
     int priority
 
+cdef Geometry BLANK_GEOMETRY  # A copy of it is quicker than the `rep stos` that a memset of this size becomes.
+BLANK_GEOMETRY.policy = NO_POLICY
+
 
 cdef inline int64_t block_threads(const Geometry* geometry) noexcept:
     return geometry.block[0] * geometry.block[1] * geometry.block[2]
+
+
+cdef inline bint has_attributes(const Geometry* geometry) noexcept nogil:
+    return (geometry.cluster[0] | geometry.cooperative | geometry.programmatic | geometry.priority
+            | (geometry.policy - NO_POLICY)) != 0
 
 
 cdef inline bint is_empty(const Geometry* geometry) noexcept nogil:
@@ -84,22 +92,26 @@ cdef int64_t read_product(str text, Geometry* geometry, int entry) except -1:
 
 
 cdef inline int read_dims(Geometry* geometry, Dims what, object value, int64_t* out) except -1:
-    cdef int axis
-    out[0], out[1], out[2] = small_int(value), 1, 1
-    if least(what) <= out[0] <= most(what, 0):
-        return 1
-    if type(value) is not tuple or PyTuple_GET_SIZE(value) != 3:
-        return read_any_dims(geometry, what, value, out)
-    # A LaunchConfig has this form.
-    for axis in range(3):
-        out[axis] = small_int(<object>PyTuple_GET_ITEM(value, axis))
-        if not least(what) <= out[axis] <= most(what, axis):
-            return read_any_dims(geometry, what, value, out)
-    return 3
+    """Returns how many there were."""
+    return read_small_dims(what, value, out) or read_any_dims(geometry, what, value, out)
+
+
+cdef inline int read_small_dims(Dims what, object value, int64_t* out) noexcept:
+    """For one small int, or three as a LaunchConfig has. Anything else gives 0."""
+    if type(value) is not tuple:
+        out[1] = out[2] = 1
+        return read_dim(what, 0, <Borrowed>value, out)
+    return 3 * (PyTuple_GET_SIZE(value) == 3 and read_dim(what, 0, PyTuple_GET_ITEM(value, 0), out)
+                and read_dim(what, 1, PyTuple_GET_ITEM(value, 1), out)
+                and read_dim(what, 2, PyTuple_GET_ITEM(value, 2), out))
+
+
+cdef inline bint read_dim(Dims what, int axis, Borrowed value, int64_t* out) noexcept:
+    out[axis] = small_int(<object>value)
+    return least(what) <= out[axis] <= most(what, axis)
 
 
 cdef int read_any_dims(Geometry* geometry, Dims what, object value, int64_t* out) except -1:
-    """Returns how many there were."""
     cdef tuple dims = None
     cdef int axis, rank = 1
     if type(value) is not int and isinstance(value, (tuple, list)):
@@ -136,8 +148,12 @@ cdef inline int check_limit(Dims what, int axis, int64_t value) except -1:
 
 
 cdef inline int start_geometry(Geometry* geometry, object shared) except -1:
-    memset(geometry, 0, sizeof(Geometry))
-    geometry.policy, geometry.shared = NO_POLICY, natural(shared)
+    geometry[0] = BLANK_GEOMETRY
+    return 0 if likely(small_int(shared) == 0) else read_shared(geometry, shared)
+
+
+cdef int read_shared(Geometry* geometry, object shared) except -1:
+    geometry.shared = natural(shared)
     if geometry.shared < 0:
         if not isinstance(shared, str):
             raise _limits.bad_count("shmem_size", shared)

@@ -180,12 +180,12 @@ cdef class GraphBase:
             raise _refusals.explain("Input.set()", None, source, array, Refusal("new shape", before))
         slot.value, slot.arrays = fresh, arrays
         try:
-            self.pack_uses(slot)
+            self.pack_uses(slot, is_like(old, fresh))
         except BaseException:
             slot.value, slot.arrays = old, old_arrays
             for launch in slot.uses.values():
                 forget_packed((<Launch>launch).call)
-            self.pack_uses(slot)
+            self.pack_uses(slot, False)
             raise
         if arrays:
             self.replace_ordered_array(old, source)
@@ -203,13 +203,14 @@ cdef class GraphBase:
             self.ordered_arrays = None
         return 0
 
-    cdef int pack_uses(self, Slot slot) except -1:
+    cdef int pack_uses(self, Slot slot, bint may_patch) except -1:
         cdef Launch launch
         for index, launch in slot.uses.items():
             if self.replay is None:
                 launch.prepare()
             else:
-                launch.update(self.replay.device)
+                if not (may_patch and launch.patch(slot)):
+                    launch.update(self.replay.device)
                 self.replay.changed(index)
             if launch.call.has_textures:
                 self.with_textures.add(launch)

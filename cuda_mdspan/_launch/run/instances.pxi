@@ -56,6 +56,13 @@ cdef int find_traits(const Argument* argument, Traits* traits) except -1:
     return 0
 
 
+cdef bint has_same_traits(Call call, const Argument* argument) except -1:
+    """Whether an argument has those by which `Instances.find` last chose for `call`."""
+    cdef Traits traits
+    find_traits(argument, &traits)
+    return memcmp(&traits, <Traits*>call.key.data() + argument.position, sizeof(Traits)) == 0
+
+
 cdef object describe_traits(const Argument* argument, bint with_shape):
     cdef Traits traits
     find_traits(argument, &traits)
@@ -88,6 +95,7 @@ cdef class Instances:
         cdef const Argument* argument
         cdef Traits* traits
         cdef int index = 0
+        call.is_inferred = True
         call.key.resize(call.count * sizeof(Traits))
         try:
             for index in range(call.count):

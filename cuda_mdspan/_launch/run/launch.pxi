@@ -1,22 +1,40 @@
 """Where every launch starts: `launch`, `kernel[...]`, `forall` and `grid_stride` all come to `dispatch`."""
 
 
-cdef inline object dispatch(
+cdef object dispatch(
     KernelBase kernel, object owner, const Geometry* geometry, object stream, bint ordered, Values args
 ):
     """`owner` keeps the kernel's code loaded."""
-    if stream is not None and isinstance(stream, GraphBase):
+    if stream is not None and type(stream) is not CORE_STREAM and unlikely(isinstance(stream, GraphBase)):
         return (<GraphBase>stream).record(kernel, owner, geometry, to_tuple(args))
-    cdef Call call = borrow_call()
+    cdef Call call = kernel.take_call()
     try:
-        call.stream, call.stream_object, call.ordered = read_stream(stream), stream, ordered
-        call.geometry, call.reader.wants_streams, call.allocates = geometry[0], True, True
-        kernel.prepare(call, args).run(call)
-        return hand_over(kernel, call) if call.has_pending else None
+        call.stream, call.ordered = NO_STREAM, ordered
+        if stream is not None:
+            call.stream = read_stream(stream)
+            call.stream_object = stream
+        call.geometry = geometry[0]
+        return run_call(kernel, call, args)
     except Traced as traced:
         framework = traced.framework
     finally:
-        return_call(call)
+        kernel.put_back(call)
+    return launch_traced(kernel, framework, geometry, stream, args)
+
+
+cdef inline object run_call(KernelBase kernel, Call call, Values args):
+    cdef bint may_repeat = call.has_passed
+    call.has_passed = False
+    call.is_repeat = may_repeat and repeat(call, args) and (kernel._function is not None or kernel.confirm(call))
+    if not call.is_repeat:
+        call.plan, call.is_special, call.is_inferred = None, False, False
+        call.function = kernel.prepare(call, args)
+    call.function.run(call)
+    call.has_passed = not call.is_special
+    return hand_over(kernel, call) if call.has_pending else None
+
+
+cdef object launch_traced(KernelBase kernel, object framework, const Geometry* geometry, object stream, Values args):
     cdef Launcher launcher = new_launcher(kernel, stream)
     launcher.geometry = geometry[0]
     return kernel._launch_traced(framework, launcher, to_tuple(args))
@@ -38,6 +56,18 @@ cdef object hand_over(KernelBase kernel, Call call):
 
 
 cdef object launch_with_config(object adopter, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    cdef Geometry geometry
+    if unlikely(count < 3 or keywords != NULL):
+        return launch_in_any_form(adopter, args, count, keywords)
+    cdef Borrowed stream = args[0], config = args[1], kernel = args[2]
+    if unlikely(not isinstance(<object>kernel, KernelBase)):
+        return launch_in_any_form(adopter, args, count, keywords)
+    from_config(&geometry, <object>config)
+    return dispatch(<KernelBase>kernel, <object>kernel, &geometry, <object>stream, True, Values(args + 3, count - 3))
+
+
+cdef object launch_in_any_form(object adopter, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    """With keywords, or with a kernel of cuda.core."""
     cdef Geometry geometry
     cdef tuple given
     cdef dict named = None
@@ -124,7 +154,8 @@ cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, 
     if keywords != NULL and <tuple>keywords:
         arranged = by_position(self.kernel, values, <tuple>keywords)
         values = from_tuple(arranged)
-    return dispatch(self.kernel, self.kernel, &self.geometry, self.stream, True, values)
+    cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
+    return dispatch(<KernelBase>kernel, <object>kernel, &self.geometry, <object>stream, True, values)
 
 
 cdef Launcher sample_launcher = Launcher.__new__(Launcher)
@@ -156,6 +187,7 @@ cdef class KernelBase:
     cdef tuple names  # of the parameters, once a call has used keywords
     cdef dict positions
     cdef set agreeing  # The instantiations whose parameters have been seen to have those names.
+    cdef Call call  # It holds the last launch, for the next one to repeat.
 
     def __init__(self, str name not None, code):
         self.name = name
@@ -163,6 +195,33 @@ cdef class KernelBase:
             self.instances = code
         else:
             self._function = <Function?>code
+
+    cdef bint confirm(self, Call call) except -1:
+        """Where `prepare` chooses among functions: whether its last choice stands for a call that repeats that one."""
+        return self.instances is not None and (self.positions is None or call.function in self.agreeing)
+
+    @cython.final
+    cdef inline Call take_call(self):
+        if unlikely(self.call is None or self.call.is_in_use):
+            return self.find_call()
+        self.call.is_in_use = True
+        return self.call
+
+    @cython.final
+    cdef Call find_call(self):
+        cdef Call call = borrow_call()
+        call.reader.wants_streams = call.allocates = True
+        if self.call is None:
+            self.call, call.next_idle, call.is_in_use = call, None, True
+        return call
+
+    @cython.final
+    cdef inline int put_back(self, Call call) except -1:
+        if unlikely(call is not self.call):
+            return return_call(call)
+        let_go(call)
+        call.is_in_use = False
+        return 0
 
     cdef inline Function prepare(self, Call call, Values args):
         """Packs `args`, and returns the function that they are for."""
@@ -226,9 +285,10 @@ cdef class KernelBase:
                 "kernel[grid, block, stream, shmem_size].")
         cdef tuple items = <tuple>key
         cdef Launcher launcher = new_launcher(self, items[2] if len(items) > 2 else None)
+        cdef Borrowed grid = PyTuple_GET_ITEM(items, 0), block = PyTuple_GET_ITEM(items, 1)
         shmem_size = items[3] if len(items) > 3 else 0
         try:
-            from_brackets(&launcher.geometry, items[0], items[1], shmem_size)
+            from_brackets(&launcher.geometry, <object>grid, <object>block, shmem_size)
         except Traced:
             return self._traced_launcher((SIZINGS[GIVEN], items[0], items[1], shmem_size), launcher.stream)
         return launcher

@@ -10,6 +10,16 @@ cdef class Slot:
     cdef dict uses
 
 
+cdef bint is_like(object old, object fresh) except -1:
+    """Whether a slot's new value differs from its old one only in its address, or as one number from another."""
+    if type(old) is not type(fresh):
+        return False
+    if type(old) is not Fixed:
+        return PYTHON_BOOL <= classify(old).category <= PYTHON_COMPLEX
+    return ((<Fixed>old).serial and (<Fixed>fresh).serial and (<Fixed>old).category == (<Fixed>fresh).category
+            and are_alike(&(<Fixed>old).array, &(<Fixed>fresh).array))
+
+
 @cython.final
 cdef class Launch:
     cdef KernelBase kernel
@@ -19,11 +29,15 @@ cdef class Launch:
     cdef Function function
     cdef Call call
     cdef list outputs  # Those that each replay must fill first.
+    cdef bint is_flat  # Whether each value is one leaf, and none holds an input within it.
 
     cdef int prepare(self) except -1:
         """While a graph records, a new value may still change a template's instantiation."""
         self.call.geometry, self.call.parts, self.call.has_textures = self.geometry, [], False
         self.function = self.kernel.prepare(self.call, from_tuple(self.values))
+        self.is_flat = not self.function.plan.has_fields
+        for value in self.values:
+            self.is_flat &= classify(value).category not in (SEQUENCE, DICT)
         return self.function.check_recordable(self.call)
 
     cdef int update(self, int device) except -1:
@@ -40,6 +54,31 @@ cdef class Launch:
                 if call.arguments[index].outcome == READ and call.arguments[index].array.device == call.device:
                     call.refuse(index, Refusal("other device", call.device, device))
         return 0
+
+    cdef bint patch(self, Slot slot) except -1:
+        """Packs only the slot's value, which is like the one before. False if it takes `update` to do that."""
+        cdef Argument* argument = self.call.arguments.data()
+        cdef PyObject** values = PySequence_Fast_ITEMS(self.values)
+        cdef char* data = self.call.data.data()
+        cdef PyObject* value = <PyObject*>slot.value
+        if not self.is_flat or self.call.is_special or self.call.has_pending:
+            return False
+        for _ in range(self.call.count):
+            if values[0] == <PyObject*>slot:
+                if argument.outcome == READ:
+                    if not replace_array(argument, &(<Fixed>value).array, data):
+                        return False
+                    argument.value, argument.serial = <PyObject*>(<Fixed>value).source, (<Fixed>value).serial
+                elif type(<object>value) is Fixed or argument.leaf.extent_symbol >= 0:
+                    return False
+                else:
+                    argument.value = value
+                    try:
+                        pack_value(argument.leaf, <object>value, argument.category, data + argument.offset)
+                    except Refusal:
+                        return False
+            argument, values = argument + 1, values + 1
+        return True
 
     cdef int check_same_grid(self, int device) except -1:
         cdef Call call = self.call

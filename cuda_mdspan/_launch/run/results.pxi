@@ -18,6 +18,10 @@ cdef class Output:
         return "output()" if self.shape is None else f"output({self.shape})"
 
 
+cdef inline bint is_plain(Output output) noexcept:
+    return output.shape is None and output.dtype is None and output.fill is None
+
+
 @cython.final
 cdef class Allocator:
     """How a leaf's results were last allocated, and what for."""
@@ -143,6 +147,7 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
     cdef Output output = <Output>argument.value
     if not (leaf.takes_array and leaf.writable):
         raise Refusal("not a result")
+    call.is_special |= not is_plain(output)
     cdef Allocator allocator = find_allocator(call, leaf, output, first)
     cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf, allocator)
     if output.shape is not None and allocator.lanes and ends_with_lanes(leaf, output, allocator.lanes):
@@ -172,16 +177,22 @@ cdef int add_number(Call call, int index) except -1:
     return call.pack(index, index + 1)
 
 
+cdef inline const Array* first_given(Call call) noexcept:
+    """The array whose library and device the results take, or NULL."""
+    for index in range(call.count):
+        if call.arguments[index].outcome == READ and call.arguments[index].origin == GIVEN_ARRAY:
+            return &call.arguments[index].array
+    return NULL
+
+
 cdef int complete(Call call) except -1:
     """Results whose shape is given come first, since the other results and the numbers may follow from them."""
-    cdef const Array* first = NULL
+    cdef const Array* first = first_given(call)
     cdef Argument* argument
     cdef int index = 0, turn, first_turn = 1
     for index in range(call.count - 1, -1, -1):
         argument = &call.arguments[index]
-        if argument.outcome == READ:
-            first = &argument.array
-        elif argument.category == OUTPUT and (<Output>argument.value).shape is not None:
+        if argument.category == OUTPUT and (<Output>argument.value).shape is not None:
             first_turn = 0
         elif argument.category == LEFT_OUT and argument.leaf.extent_symbol < 0:
             raise _refusals.missing_argument(call.name, call.plan.signature, argument.position)
