@@ -175,7 +175,7 @@ def find_fields(torch: Any) -> Fields | None:
     # Two bytes tell the dtype, and two more the device's type and index.
     others = [
         torch.zeros(3, dtype=torch.int32, device="cpu"),
-        torch.zeros(3, dtype=plain.dtype, device="meta"),
+        torch.empty(3, dtype=plain.dtype, device="meta"),
     ]
     own, dtype, device = (
         ctypes.string_at(each._cdata + (rank_word + len(wanted)) * _WORD, 4) for each in [plain, *others]
