@@ -16,6 +16,7 @@ from cuda_mdspan._frameworks.torch import keys, trees
 from cuda_mdspan._launch.native import LeftOut
 from cuda_mdspan._launch.read.libraries import no_gradient
 from cuda_mdspan._model.pickling import VERSION, check_version
+from cuda_mdspan._model.records import from_ctypes
 
 _TENSORS = "str call, Tensor(a!)[] written, Tensor[] read"
 _NUMBERS = "SymInt[] integers, Tensor[] scalars"
@@ -31,11 +32,9 @@ class NumPyScalar:
 
 def encode_constant(value: Any) -> Any:
     """As JSON, or NotImplemented for a value that means nothing to a saved graph."""
-    if isinstance(value, (ctypes._SimpleCData, ctypes.Structure, ctypes.Array)):
-        try:
-            value = np.frombuffer(bytes(value), np.dtype(type(value)))[0]
-        except (TypeError, ValueError, NotImplementedError):  # NumPy has no bit fields and no pointers.
-            return NotImplemented
+    is_ctypes = isinstance(value, (ctypes._SimpleCData, ctypes.Structure, ctypes.Array))
+    if is_ctypes and (value := from_ctypes(value)) is None:
+        return NotImplemented
     if isinstance(value, np.generic):
         is_record = isinstance(value, np.void)
         descr = dtype_to_descr(value.dtype) if is_record else value.dtype.name

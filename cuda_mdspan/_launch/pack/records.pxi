@@ -14,6 +14,9 @@ cdef int pack_whole(const Leaf* leaf, object value, Category category, char* out
         sizes = [leaf.axes[axis].static_extent for axis in range(leaf.rank)]
         if sizes.count(DYNAMIC) == 1:
             return pack_sizes(leaf, tuple([value if size == DYNAMIC else size for size in sizes]), out)
+    if category == PYTHON_INT and leaf.size == 8 and leaf.form in (FORM_STRUCT, FORM_ARRAY):
+        pack_raw(leaf.element, value, category, out)
+        return check_bits(leaf, out)
     if category == PYTHON_COMPLEX:
         value, category = numpy.complex128(value), NUMPY_SCALAR
     if category == NUMPY or category == NUMPY_SCALAR:
@@ -26,12 +29,20 @@ cdef int pack_whole(const Leaf* leaf, object value, Category category, char* out
     else:
         raise Refusal("not a value")
     copy_bytes(data, leaf.size, out)
-    # One wide integer is a usual way to spell several narrow ones, such as the channels of a colour.
-    if not (is_integer(own.kind) and leaf.element.lanes and is_integer(leaf.element.lane_kind)):
-        if leaf.form in (FORM_STRUCT, FORM_ARRAY):
-            _records.check_record(<object>leaf.source, dtype)
-        elif dtype.type is not numpy.void:
+    if leaf.form not in (FORM_STRUCT, FORM_ARRAY):
+        if dtype.type is not numpy.void:
             raise Refusal("not a value")
+    elif is_integer(own.kind):
+        check_bits(leaf, out)
+    else:
+        _records.check_record(<object>leaf.source, dtype)
+    return 0
+
+
+cdef int check_bits(const Leaf* leaf, const char* bits) except -1:
+    """One integer is a usual way to spell a struct's bytes, such as the channels of a colour."""
+    if not (leaf.element.lanes and is_integer(leaf.element.lane_kind)):
+        _records.check_bits(<object>leaf.source, bits[:leaf.size])
     return 0
 
 

@@ -185,13 +185,6 @@ cdef int pack_raw(Element element, object value, Category category, char* out) e
     return copy_bytes(data, size, out)
 
 
-cdef object as_record(object structure):
-    try:
-        return numpy.frombuffer(bytes(structure), numpy.dtype(type(structure)))[0]
-    except (TypeError, ValueError, NotImplementedError):  # NumPy has no bit fields and no pointers.
-        raise Refusal("not a value") from None
-
-
 cdef int pack_vector(Element element, object value, Category category, char* out) except -1:
     """A vector type's fields are known, so it takes numbers and never raw bytes."""
     cdef Element own
@@ -200,7 +193,8 @@ cdef int pack_vector(Element element, object value, Category category, char* out
     if category == NUMPY and value.ndim == 1 and not value.dtype.names:
         return pack_lanes(element, value, out)
     if isinstance(value, ctypes.Structure):
-        value, category = as_record(value), NUMPY_SCALAR
+        value = _records.from_ctypes(value)
+        category = classify(value).category
     elif category == NUMPY and value.dtype.names and value.size == 1:
         value, category = value.flat[0], NUMPY_SCALAR
     scalar_element(value, category, &own)

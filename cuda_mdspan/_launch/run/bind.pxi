@@ -70,7 +70,8 @@ cdef bint bind_whole(
     """Binds what stands for all of `leaf`'s bytes, and tells whether `given` was that."""
     if category == LEFT_OUT:
         bind_leaf(call, leaf, offset, position, value)
-    elif category in (NUMPY, NUMPY_SCALAR, CTYPES_SCALAR, OTHER) and is_record(call.plan, given, category, leaf):
+    elif (category in (PYTHON_INT, NUMPY, NUMPY_SCALAR, CTYPES_SCALAR, OTHER)
+          and is_record(call.plan, given, category, leaf)):
         bind_leaf(call, leaf, offset, position, value)
         if leaf.holds_rules:
             refuse_last(call, Refusal("record with rules"))
@@ -102,7 +103,6 @@ cdef int refuse_last(Call call, object refusal) except -1:
 
 cdef bint is_record(Plan plan, object value, Category category, const Leaf* leaf) except -1:
     """Whether `value` is meant as the bytes of all of `leaf`, and not as the one thing that it holds."""
-    cdef Element own
     cdef const Leaf* only = leaf
     while only.form == FORM_OPTIONAL or (only.field_count == 1 and only.count <= 1):
         only = &plan.leaves[only.first_field]
@@ -110,14 +110,28 @@ cdef bint is_record(Plan plan, object value, Category category, const Leaf* leaf
         if not isinstance(value, CTYPES_DATA) or (only.takes_array and isinstance(value, ctypes.Array)):
             return False
         return leaf.form != FORM_OPTIONAL or ctypes.sizeof(value) == leaf.size
-    if category != CTYPES_SCALAR and value.dtype.type is numpy.void:
+    if category in (NUMPY, NUMPY_SCALAR) and value.dtype.type is numpy.void:
         if only.takes_array and value.ndim:
             return value.size == 1 and value.itemsize == leaf.size != only.element.size
         return leaf.form != FORM_OPTIONAL or (value.size == 1 and value.itemsize == leaf.size)
-    # An unsigned integer for a float of its size, or the reverse, is the usual way to spell bits. It is not converted.
+    return leaf.form != FORM_OPTIONAL and leaf.size == only.size and is_bits(value, category, only)
+
+
+cdef bint is_bits(object value, Category category, const Leaf* leaf) except -1:
+    """Whether a number spells the bits of `leaf`, and so is not to be converted."""
+    cdef Element own
+    cdef int kind = leaf.element.kind
     scalar_element(value, category, &own)
-    return own.size == leaf.size == only.size and leaf.form == FORM_STRUCT and only.form == FORM_VALUE and (
-        (own.kind == KIND_UINT and is_real(only.element.kind)) or (is_real(own.kind) and is_integer(only.element.kind)))
+    if own.size != leaf.size or not (leaf.field_count or leaf.form == FORM_VALUE):
+        return False
+    if leaf.field_count or leaf.element.lanes:
+        return is_integer(own.kind)
+    if own.kind in (KIND_INT, KIND_UINT) and kind in (KIND_INT, KIND_UINT):  # As in a record, they may differ in sign.
+        number = int(value.value or 0 if category == CTYPES_SCALAR else value)
+        return number < 0 if kind == KIND_UINT else number >> (8 * leaf.size - 1) > 0
+    if own.kind == KIND_UINT:
+        return is_real(kind) or kind == KIND_COMPLEX
+    return is_real(own.kind) and is_integer(kind)
 
 
 cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):
