@@ -1,4 +1,4 @@
-"""What Cython does not offer of CPython: calls with no tuple, descriptors looked up once, and small ints."""
+"""What Cython does not offer of CPython: calls with no tuple, borrowed references, and small ints."""
 
 # Cython counts a reference for each object that it passes, unless that is a local variable or a cast of one.
 ctypedef PyObject* Borrowed
@@ -34,9 +34,6 @@ cdef extern from *:
             Py_DECREF(item);
         }
     }
-    static inline PyObject *read_field(PyObject *field, PyObject *owner) {
-        return Py_TYPE(field)->tp_descr_get(field, owner, (PyObject *)Py_TYPE(owner));
-    }
     /* The value of an int of one digit, with no call, or else a negative number. */
     #if PY_VERSION_HEX >= 0x030C0000
     #define small_int(value) (PyLong_CheckExact(value) && PyUnstable_Long_IsCompact((PyLongObject *)(value)) \\
@@ -55,7 +52,6 @@ cdef extern from *:
     # Instances of the type of `sample` are called through that field, where it is not null.
     void allow_vectorcall(object sample, Vectorcall* field) noexcept
     void empty_list(list items) noexcept
-    object read_field(object field, object owner)
     Py_ssize_t small_int(object value) noexcept
     bint likely(bint condition) noexcept nogil
     bint unlikely(bint condition) noexcept nogil
@@ -64,9 +60,3 @@ cdef extern from *:
 cdef inline size_t slot_of(const void* address, int bits) noexcept:
     """A hash of an object's address, below 2**bits."""
     return <uint64_t>address * 0x9E3779B97F4A7C15ULL >> (64 - bits)
-
-
-cdef object find_field(object cls, str name):
-    """What `read_field` needs to read the attribute `name` of an instance of `cls`."""
-    field = getattr(cls, name, None)
-    return field if isinstance(field, types.GetSetDescriptorType) else property(operator.attrgetter(name))

@@ -1,6 +1,7 @@
 """The launch path. The files below are one module, and they share these imports.
 
 An argument goes through run/launch, run/bind, read/producers, pack/array and gpu/function.
+run/repeat is the short way for a call that is like its kernel's last.
 """
 
 cimport cython
@@ -31,13 +32,13 @@ from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 import _thread
 import copy
 import ctypes
+import gc
 import numbers
 import operator
 import os
 import queue
 import sys
 import threading
-import types
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Mapping
@@ -66,6 +67,7 @@ include "cpython.pxi"
 include "gpu/api.pxi"
 
 include "read/array.pxi"
+include "read/overlap.pxi"
 include "read/dlpack.pxi"
 include "read/interfaces.pxi"
 include "read/categories.pxi"
@@ -73,6 +75,7 @@ include "read/producers.pxi"
 
 include "pack/plan.pxi"
 include "pack/array.pxi"
+include "pack/numbers.pxi"
 include "pack/value.pxi"
 include "pack/records.pxi"
 include "pack/extents.pxi"
@@ -95,6 +98,7 @@ include "run/tracing.pxi"
 include "run/configuration.pxi"
 
 include "gpu/driver.pxi"
+include "gpu/contexts.pxi"
 include "gpu/streams.pxi"
 include "gpu/ordering.pxi"
 include "gpu/holds.pxi"
@@ -109,6 +113,8 @@ include "xla/launch.pxi"
 
 include "private/config.pxi"
 include "private/core_stream.pxi"
+include "private/core_view.pxi"
 include "private/cupy.pxi"
 include "private/torch.pxi"
+include "private/torch_export.pxi"
 include "private/torch_dynamo.pxi"

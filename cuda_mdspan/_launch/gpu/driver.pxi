@@ -1,4 +1,4 @@
-"""The CUDA driver: finding it once, its contexts, and its errors."""
+"""The CUDA driver: finding it once, its errors, and what it knows of an address."""
 
 ctypedef int (*Lookup)(const char*, void**, int, uint64_t, int*) noexcept nogil
 
@@ -15,8 +15,6 @@ cdef Driver cu
 cdef int devices = 0  # until the driver has been loaded
 cdef object load_lock = threading.Lock()
 cdef object absence = None  # Why there is no GPU, once that is known.
-cdef vector[Handle] primary_contexts
-cdef dict side_streams = {}
 
 # After one of these, every later call in the process fails the same way.
 cdef frozenset STICKY = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911})
@@ -122,90 +120,6 @@ def check_status(int status, doing):
     check(status, doing)
 
 
-cpdef int current_device() except -1:
-    """The calling thread's device, which is device 0 until it chooses one."""
-    cdef Handle context = 0
-    cdef int device = 0
-    if require() > 1 and cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS and context:
-        check(cu.cuCtxGetDevice(&device, context), "Finding the current device")
-    return device
-
-
-cdef Handle primary_context(int device) except 0:
-    cdef Handle context = 0
-    cdef int status
-    if not primary_contexts[device]:
-        with nogil:
-            status = cu.cuDevicePrimaryCtxRetain(&context, device)
-        check(status, f"Starting device {device}")
-        primary_contexts[device] = context
-    return primary_contexts[device]
-
-
-cdef int enter_device(int device) except -1:
-    """Makes a context of `device` current, and returns what `leave_device` needs to undo that."""
-    cdef Handle context = 0
-    cdef int current = -1
-    if device >= devices:
-        raise LaunchError(f"There is no device {device}: the driver sees {devices}.")
-    cu.cuCtxGetCurrent(&context)
-    if context:
-        if context == primary_contexts[device]:
-            return False
-        # A context that the caller made for this device is theirs to use.
-        if context != primary_context(device) and cu.cuCtxGetDevice(&current, context) != CUDA_SUCCESS:
-            current = -1
-        if context == primary_contexts[device] or current == device:
-            return False
-    check(cu.cuCtxPushCurrent(primary_context(device)), "Switching devices")
-    return True
-
-
-cdef int enter_if_present(int device) except -1:
-    """For work that needs no GPU of ours, such as `pack`. A launch refuses a missing device later."""
-    return 0 <= device < devices and enter_device(device)
-
-
-cdef inline void leave_device(bint entered) noexcept nogil:
-    cdef Handle context
-    if entered:
-        cu.cuCtxPopCurrent(&context)
-
-
-cdef int relax_capture() noexcept nogil:
-    """Lets this thread allocate, poll and wait without breaking anybody's stream capture."""
-    cdef int mode = CU_STREAM_CAPTURE_MODE_RELAXED
-    cu.cuThreadExchangeStreamCaptureMode(&mode)
-    return mode
-
-
-cdef void restore_capture(int mode) noexcept nogil:
-    cu.cuThreadExchangeStreamCaptureMode(&mode)
-
-
-cdef class on_device:
-    """A context manager for one-off work on a device, in which loading and allocating break no capture."""
-
-    cdef int device, mode
-    cdef bint entered
-
-    def __init__(self, int device):
-        self.device = device
-
-    def __enter__(self):
-        require()
-        self.entered = enter_device(self.device)
-        self.mode = relax_capture()
-
-    def __exit__(self, kind, error, traceback):
-        try:
-            if isinstance(error, Exception):
-                report_fault()
-        finally:
-            restore_capture(self.mode)
-            leave_device(self.entered)
-
-
 cdef int locate(uintptr_t address, Pointer* pointer) except -1:
     cdef int[3] attributes = [
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
@@ -215,26 +129,8 @@ cdef int locate(uintptr_t address, Pointer* pointer) except -1:
     return check(cu.cuPointerGetAttributes(3, attributes, results, address), "Looking up an address")
 
 
-cpdef Stream side_stream(int device) except 0:
-    """A private stream that is ordered against nothing and is never captured."""
-    cdef Stream stream = 0
-    if device not in side_streams:
-        with on_device(device):
-            check(cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0), "Creating a stream")
-        side_streams.setdefault(device, stream)
-    return side_streams[device]
-
-
 cdef int device_at(const Pointer* pointer) noexcept:
     """Managed and pinned memory belong to no device."""
     if pointer.managed or pointer.memory_type in (UNKNOWN_MEMORY, CU_MEMORYTYPE_HOST):
         return NO_DEVICE
     return pointer.device
-
-
-def ensure_context():
-    """Gives a thread that has no context the primary one of device 0, as the CUDA runtime would."""
-    cdef Handle context = 0
-    require()
-    if cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS and not context:
-        check(cu.cuCtxPushCurrent(primary_context(0)), "Starting device 0")

@@ -1,5 +1,7 @@
 """Orders a launch against its arrays' streams, both ways, by events. The host never waits."""
 
+cdef vector[vector[Handle]] idle_events  # by device. All kernels share them, so that none has one of its own.
+
 
 cdef inline Stream launch_stream(Call call, int device) except 0:
     """The caller's stream, else that of the first array that has one on `device`, else the default stream."""
@@ -107,10 +109,23 @@ cdef inline int plan_order(Call call, int device) except -1:
         argument += 1
     if unlikely(call.has_textures):
         order_textures(call, device)
-    if unlikely(call.event_device != device and call.event):
-        cu.cuEventDestroy(call.event)
-        call.event = 0
+    return 0 if call.other_streams.empty() or call.event else take_event(call, device)
+
+
+cdef int take_event(Call call, int device) except -1:
+    """Leaves the call without one if none is idle. `record_event` then creates it."""
+    if idle_events.empty():
+        idle_events.resize(devices)
     call.event_device = device
+    if not idle_events[device].empty():
+        call.event = idle_events[device].back()
+        idle_events[device].pop_back()
+    return 0
+
+
+cdef int return_event(Call call) except -1:
+    idle_events[call.event_device].push_back(call.event)
+    call.event = 0
     return 0
 
 

@@ -13,6 +13,7 @@ cdef dict HANDLE_ATTRIBUTES = {"cupy": "ptr", "torch": "cuda_stream"}
 # Their streams never change and cannot be closed, so the last one is kept with its handle.
 cdef object last_stream = None
 cdef Stream last_handle = 0
+cdef dict side_streams = {}
 
 
 cdef Stream handle_of(object stream) except? 0:
@@ -59,6 +60,16 @@ cdef inline Stream read_stream(object stream) except? 0:
 cdef inline bint is_core_stream(object stream) except -1:
     return stream is not last_stream and (
         PyObject_TypeCheck(stream, <PyTypeObject*>CORE_STREAM) or PyObject_TypeCheck(stream, <PyTypeObject*>BUILDER))
+
+
+cpdef Stream side_stream(int device) except 0:
+    """A private stream that is ordered against nothing and is never captured."""
+    cdef Stream stream = 0
+    if device not in side_streams:
+        with on_device(device):
+            check(cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0), "Creating a stream")
+        side_streams.setdefault(device, stream)
+    return side_streams[device]
 
 
 cdef int stream_device(Stream stream) except -2:

@@ -28,14 +28,14 @@ cdef struct Leaf:
     bint signed_strides
     int layout
     int rank
+    int extent_symbol  # The extent that this number must equal, or -1.
     int64_t index_max
     Field handle
     Field origin
     Axis axes[MAX_RANK]
-    # What every launch reads ends here, and so lies in few cache lines.
+    # What most launches read ends here, and so lies in few cache lines.
     int first_field, field_count  # among the plan's leaves
     Py_ssize_t count  # of an array's items
-    int extent_symbol  # The extent that this number must equal, or -1.
     bint has_record
     bint holds_arrays, holds_rules  # in any of its fields, or theirs
     # The plan keeps these alive. The last two have passed their checks, which need not be made again.

@@ -1,12 +1,5 @@
 """Turns whatever the user passed into an array descriptor."""
 
-cdef object VIEW_EXPORTER = find_field(StridedMemoryView, "exporting_obj")
-cdef object VIEW_ADDRESS = find_field(StridedMemoryView, "ptr")
-cdef object VIEW_SHAPE = find_field(StridedMemoryView, "shape")
-cdef object VIEW_STRIDES = find_field(StridedMemoryView, "strides")
-cdef object VIEW_DTYPE = find_field(StridedMemoryView, "dtype")
-cdef object VIEW_READONLY = find_field(StridedMemoryView, "readonly")
-
 cdef enum Outcome:
     NO_ARRAY
     READ
@@ -24,13 +17,20 @@ cdef void set_bytes(Array* array, uintptr_t address, int64_t size) noexcept:
     array.rank, array.shape[0], array.strides[0] = 1, size, 1
 
 
-cdef inline int read_integers(tuple numbers, int count, int64_t* out) except -1:
-    cdef int index
-    for index in range(count):
-        out[index] = small_int(<object>PyTuple_GET_ITEM(numbers, index))
-        if out[index] < 0:
-            out[index] = numbers[index]
-    return 0
+cdef int read_view_attributes(object view, Array* array) except -1:
+    cdef int64_t element_strides[MAX_RANK]
+    try:
+        shape, strides, dtype = view.shape, view.strides, view.dtype
+    except Exception as error:
+        raise failed_export(error) from error
+    if dtype is None:
+        raise Refusal("malformed", "view", "its dtype", None)
+    set_dtype(array, dtype)
+    set_rank(array, len(shape))
+    for axis in range(array.rank):
+        array.shape[axis], element_strides[axis] = shape[axis], 0 if strides is None else strides[axis]
+    array.address, array.readonly = view.ptr, array.readonly or view.readonly
+    return set_element_strides(array, <int64_t*>NULL if strides is None else element_strides)
 
 
 cdef object attribute(object value, str name):
@@ -156,32 +156,19 @@ cdef class Reader:
         return 0
 
     cdef int read_core_view(self, object view, Array* array) except -1:
-        cdef int64_t element_strides[MAX_RANK]
-        cdef int outcome = NO_ARRAY
+        cdef const CoreView* source = view_struct(view)
         # The view itself knows of no stream, and has lost the read-only state of some producers.
-        exporter = read_field(VIEW_EXPORTER, view)
-        if exporter is not None:
-            outcome = self.read(exporter, classify(exporter)[0], array)
+        exporter = view.exporting_obj if source == NULL else <object>source.exporter
+        cdef int outcome = self.read(exporter, classify(exporter)[0], array) if exporter is not None else NO_ARRAY
         if outcome == NEEDS_STREAM:
             return outcome
-        try:
-            if outcome == NO_ARRAY:
-                array.memory = UNLOCATED if view.is_device_accessible else HOST
-                array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
-            shape, strides = read_field(VIEW_SHAPE, view), read_field(VIEW_STRIDES, view)
-            dtype = read_field(VIEW_DTYPE, view)
-        except Exception as error:
-            raise failed_export(error) from error
-        if dtype is None:
-            raise Refusal("malformed", "view", "its dtype", None)
-        set_dtype(array, dtype)
-        set_rank(array, len(shape))
-        read_integers(shape, array.rank, array.shape)
-        if strides is not None:
-            read_integers(strides, array.rank, element_strides)
-        set_element_strides(array, <int64_t*>NULL if strides is None else element_strides)
-        array.address = read_field(VIEW_ADDRESS, view)
-        array.readonly = array.readonly or read_field(VIEW_READONLY, view)
+        if outcome == NO_ARRAY:
+            array.memory = UNLOCATED if view.is_device_accessible else HOST
+            array.device, array.readonly, array.stream = NO_DEVICE, False, NO_STREAM
+        if source == NULL:
+            read_view_attributes(view, array)
+        else:
+            read_view_struct(source, array)
         return READ
 
     cdef int read_core_buffer(self, object buffer, Array* array) except -1:

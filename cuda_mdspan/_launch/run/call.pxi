@@ -218,13 +218,15 @@ cdef inline Call borrow_call():
 
 
 cdef inline int let_go(Call call) except -1:
-    """Drops all that a call keeps of the caller's."""
+    """Drops all that a call has borrowed, or keeps of the caller's."""
     if call.stream_object is not None:
         call.stream_object = None
     if unlikely(call.template is not None):
         call.template = None
     if unlikely(call.has_textures):
         call.has_textures, call.handles = False, None
+    if call.event:
+        return_event(call)
     if len(call.parts):
         empty_list(call.parts)
     return call.reader.reset()

@@ -37,7 +37,7 @@ cdef tuple configuration_of(const Geometry* geometry):
     cdef tuple attributes = (
         geometry.cluster[0], geometry.cluster[1], geometry.cluster[2], geometry.cooperative, geometry.programmatic,
         geometry.priority, geometry.policy - NO_POLICY)
-    return configuration + attributes if any(attributes) else configuration
+    return configuration + attributes if has_attributes(geometry) else configuration
 
 
 cdef int from_configuration(Geometry* geometry, tuple configuration) except -1:

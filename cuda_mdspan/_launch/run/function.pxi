@@ -14,6 +14,10 @@ cdef int refuse_stream(Call call) except -1:
     return 0
 
 
+cdef inline int check_grid(Call call) except -1:
+    return warn_of_flat_grid(call) if unlikely(call.geometry.grid[0] and is_empty(&call.geometry)) else 0
+
+
 cdef int warn_of_flat_grid(Call call) except -1:
     for index in range(call.count):
         if call.arguments[index].outcome == READ:
@@ -74,8 +78,8 @@ cdef class Function:
             self.check_places(call, use)
         if use != STORED and call.geometry.is_open:
             resolve_geometry(call)
-        elif use != STORED and unlikely(call.geometry.grid[0] and is_empty(&call.geometry)):
-            warn_of_flat_grid(call)
+        elif use != STORED:
+            check_grid(call)
         return 0
 
     @cython.final

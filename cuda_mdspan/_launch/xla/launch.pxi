@@ -77,8 +77,7 @@ cdef class XlaLaunch:
             self.work.operands += slot.operand >= 0
             self.work.results += slot.result >= 0
         self.content = self.work.bytes.data()[:call.plan.size] + repr((slots, spell_geometry(&call.geometry))).encode()
-        if call.geometry.grid[0] and is_empty(&call.geometry):
-            warn_of_flat_grid(call)
+        check_grid(call)
         if isinstance(self.function, GpuFunction):
             self.fit_gpus(<GpuFunction>self.function, call, gpus)
         else:

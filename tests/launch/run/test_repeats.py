@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cuda.core.utils import StridedMemoryView
 from stand_in import launches, new_stream
 from support import HEADER, module, to_numpy
 
@@ -191,3 +192,14 @@ def test_a_stream_of_cuda_core_is_read_from_its_struct_until_it_is_closed():
     streams[1].close()
     with pytest.raises(cm.LaunchError, match="closed"):
         kernel[1, 1, streams[1]]()
+
+
+def test_views_are_read_from_their_structs(get, xp):
+    x = xp.arange(8, dtype="f4")
+    for cut in (slice(4), slice(4, 8), slice(1, 8, 2), slice(3)):
+        y = xp.zeros(len(x[cut]), "f4")
+        views = [StridedMemoryView.from_any_interface(each, stream_ptr=-1) for each in (x[cut], y)]
+        for a in (1.0, 2.0, 3.0):
+            get("scale")[1, 1](*views, a)
+            assert values(y) == [a * each for each in range(8)[cut]]
+    assert native.reads_view_structs(), "every view takes the slow way"
