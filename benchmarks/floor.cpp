@@ -28,7 +28,8 @@ PyObject* launch(PyObject* self, PyObject* const*, Py_ssize_t) {
 
 PyMethodDef launch_method{"launch", reinterpret_cast<PyCFunction>(launch), METH_FASTCALL, nullptr};
 
-// prepare(function, stream, packed) gives a function that launches. The caller keeps the tuple of bytes alive.
+// prepare(function, stream, packed) gives a function that launches. The caller keeps the tuple of bytes
+// alive.
 PyObject* prepare(PyObject*, PyObject* args) {
   prepared ready;
   PyObject* packed;

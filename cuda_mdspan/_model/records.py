@@ -46,7 +46,7 @@ def check_record(struct: Parameter, dtype: np.dtype[Any]) -> None:
 
 
 def check_bits(item: Parameter, bits: bytes) -> None:
-    """Refuses an integer that, taken as bits, makes a float or a double subnormal. It was meant as a number."""
+    """Refuses bits that make a float or a double subnormal. Such an integer was meant as a number."""
     if item.form is Form.ARRAY:
         for start in range(0, item.size, item.fields[0].size):
             check_bits(item.fields[0], bits[start:])

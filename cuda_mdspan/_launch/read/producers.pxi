@@ -143,7 +143,7 @@ cdef class Reader:
         else:
             self.read_torch_capsule(value, array)
         cdef uint64_t size = byte_distance(array, array.rank) + <uint64_t>array.element.size
-        if unlikely(may_leave_storage(impl, array.address, size)) and count_elements(array, array.rank) and array.address:
+        if may_leave_storage(impl, array.address, size) and count_elements(array, array.rank) and array.address:
             libraries.refuse_outside_storage(value, array.address, size)
         return 0
 
