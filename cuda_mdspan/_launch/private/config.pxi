@@ -1,16 +1,12 @@
 """Reads a LaunchConfig, from its C struct where each field has been seen to follow its attribute."""
 
 
-cdef inline object object_at(object config, size_t offset, str name):
-    if likely(offset):
-        return <object>(<PyObject**>(<char*><PyObject*>config + offset))[0]
-    return getattr(config, name)
+cdef inline Borrowed object_at(object config, size_t offset) noexcept:
+    return (<Borrowed*>(<char*><PyObject*>config + offset))[0]
 
 
-cdef inline int int_at(object config, size_t offset, str name) except? -1:
-    if likely(offset):
-        return (<int*>(<char*><PyObject*>config + offset))[0]
-    return getattr(config, name)
+cdef inline int int_at(object config, size_t offset) noexcept:
+    return (<int*>(<char*><PyObject*>config + offset))[0]
 
 
 cdef size_t find_offset(str name, tuple samples) except? 0:
@@ -48,37 +44,45 @@ cdef tuple UNKNOWN_FIELDS = tuple(
     if not name.startswith("_") and not callable(field) and name not in (
         "grid", "cluster", "block", "shmem_size", "is_cooperative", "programmatic_stream_serialization",
         "cluster_scheduling_policy_preference", "priority"))
+cdef bint HAS_CONFIG_STRUCT = not UNKNOWN_FIELDS and all((
+    GRID_AT, BLOCK_AT, CLUSTER_AT, SHARED_AT, COOPERATIVE_AT, PROGRAMMATIC_AT, PRIORITY_AT or not HAS_PRIORITY,
+    POLICY_AT or not HAS_POLICY))
 
 
-cdef int from_config(Geometry* geometry, object config) except -1:
+cdef inline int from_config(Geometry* geometry, object config) except -1:
     """Reads every field afresh, since a LaunchConfig is mutable."""
+    if likely(type(config) is CONFIG and HAS_CONFIG_STRUCT and from_config_struct(geometry, config)):
+        return 0
+    return from_config_attributes(geometry, config)
+
+
+cdef inline bint from_config_struct(Geometry* geometry, object config) noexcept:
+    """False for a cluster or a policy, and for all that may be refused."""
+    cdef Borrowed grid = object_at(config, GRID_AT), block = object_at(config, BLOCK_AT)
+    cdef Borrowed policy = object_at(config, POLICY_AT) if POLICY_AT else <Borrowed>None
+    if object_at(config, CLUSTER_AT) != <Borrowed>None or policy != <Borrowed>None:
+        return False
+    geometry[0] = BLANK_GEOMETRY
+    geometry.shared, geometry.priority = int_at(config, SHARED_AT), int_at(config, PRIORITY_AT) if PRIORITY_AT else 0
+    geometry.cooperative, geometry.programmatic = int_at(config, COOPERATIVE_AT), int_at(config, PROGRAMMATIC_AT)
+    return (geometry.shared >= 0 and read_small_dims(GRID_DIMS, <object>grid, geometry.grid)
+            and read_small_dims(BLOCK_DIMS, <object>block, geometry.block))
+
+
+cdef int from_config_attributes(Geometry* geometry, object config) except -1:
     if not PyObject_TypeCheck(config, <PyTypeObject*>CONFIG):
         raise ArgumentError(
             f"launch(stream, config, kernel, *args) needs a cuda.core.LaunchConfig, not {type_name(config)}.")
-    cdef int shared = int_at(config, SHARED_AT, "shmem_size")
-    geometry[0] = BLANK_GEOMETRY
-    if shared:
-        read_shared(geometry, shared)
-    read_dims(geometry, GRID_DIMS, object_at(config, GRID_AT, "grid"), geometry.grid)
-    read_dims(geometry, BLOCK_DIMS, object_at(config, BLOCK_AT, "block"), geometry.block)
-    if (cluster := object_at(config, CLUSTER_AT, "cluster")) is not None:
-        add_clusters(geometry, cluster)
-    geometry.cooperative = int_at(config, COOPERATIVE_AT, "is_cooperative")
-    geometry.programmatic = int_at(config, PROGRAMMATIC_AT, "programmatic_stream_serialization")
+    from_brackets(geometry, config.grid, config.block, config.shmem_size)
+    if config.cluster is not None:
+        add_clusters(geometry, config.cluster)
+    geometry.cooperative, geometry.programmatic = config.is_cooperative, config.programmatic_stream_serialization
     if HAS_PRIORITY:
-        geometry.priority = int_at(config, PRIORITY_AT, "priority")
-    if HAS_POLICY and (policy := object_at(config, POLICY_AT, "cluster_scheduling_policy_preference")) is not None:
-        geometry.policy = policy_number(policy)
-    return refuse_unknown_fields(config) if unlikely(len(UNKNOWN_FIELDS)) else 0
-
-
-cdef int policy_number(object policy) except -1:
-    if policy not in POLICIES:
-        raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
-    return POLICIES.index(policy)
-
-
-cdef int refuse_unknown_fields(object config) except -1:
+        geometry.priority = config.priority
+    if HAS_POLICY and (policy := config.cluster_scheduling_policy_preference) is not None:
+        if policy not in POLICIES:
+            raise LaunchError(f"The cluster scheduling policy must be one of {POLICIES}, not {policy!r}.")
+        geometry.policy = POLICIES.index(policy)
     for field in UNKNOWN_FIELDS:
         if getattr(config, field) != getattr(LaunchConfig(grid=1, block=1), field):
             raise LaunchError(f"This version of cuda-mdspan cannot honour LaunchConfig.{field}.")
@@ -87,4 +91,4 @@ cdef int refuse_unknown_fields(object config) except -1:
 
 def reads_config_struct():
     """Whether the fields are being read the fast way."""
-    return all((GRID_AT, BLOCK_AT, CLUSTER_AT, SHARED_AT, COOPERATIVE_AT, PROGRAMMATIC_AT))
+    return HAS_CONFIG_STRUCT

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cuda.core import LaunchConfig
 from kernels import kernel
+from stand_in import launches, new_stream
 from support import to_numpy
 
 import cuda_mdspan as cm
@@ -161,3 +162,22 @@ def test_a_refused_launch_queues_nothing_and_the_next_one_works(target, xp):
     assert not to_numpy(y).any()
     kernel("axpy", target)[1, 4](1, xp.ones((2, 2), np.float32), y)
     assert to_numpy(y).all()
+
+
+@pytest.mark.stand_in
+def test_each_field_of_a_config_reaches_the_driver_as_it_is_at_the_launch():
+    empty, stream = cm.Module("__global__ void k() {}").get_kernel("k"), new_stream()
+    config = LaunchConfig(grid=1, block=1)
+    changes = [("grid", (2, 3, 4)), ("block", (5, 6, 1)), ("shared", 100), ("grid", (2**31 - 1, 1, 1))]
+    for name, value in changes + [("priority", -2)] * hasattr(config, "priority"):
+        setattr(config, {"shared": "shmem_size"}.get(name, name), value)
+        cm.launch(stream, config, empty)
+        assert [getattr(launch, name) for launch in launches()] == [
+            list(value) if name in ("grid", "block") else value
+        ]
+    for name, value in [("shmem_size", -1), ("grid", (1, 70000, 1)), ("block", (0, 1, 1))]:
+        config = LaunchConfig(grid=1, block=1)
+        setattr(config, name, value)
+        with pytest.raises((cm.ArgumentError, cm.LaunchError)):
+            cm.launch(stream, config, empty)
+    assert not launches()
