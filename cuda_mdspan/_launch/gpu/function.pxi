@@ -185,6 +185,7 @@ cdef class GpuFunction(Function):
         finally:
             leave_device(entered)
 
+    @cython.final
     cdef inline int submit(self, Call call, int device, Handle function) except -1:
         cdef Handle kernel = self.loaded[device].kernel
         cdef int status

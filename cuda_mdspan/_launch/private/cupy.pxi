@@ -93,16 +93,14 @@ cdef inline bint has_struct(object value) noexcept:
 
 
 cdef inline bint is_cupy_alike(object value, const Array* array) noexcept:
-    """Whether `read_cupy` is sure to give an array like one that it gave before. It copies nothing."""
-    if not has_struct(value):
-        return False
+    """Whether `read_cupy` is sure to give an array like one of numbers that it gave before. It needs the struct."""
     cdef const CupyArray* source = <const CupyArray*>value
     cdef const Py_ssize_t* shape = source.shape.begin
     cdef const Py_ssize_t* strides = source.strides.begin
     cdef Py_ssize_t axis, rank = source.shape.end - shape
     cdef size_t slot = slot_of(source.dtype, DTYPE_BITS)
     if (rank != array.rank or source.data.device != array.device or known_dtypes[slot] != source.dtype
-            or memcmp(&known_elements[slot], &array.element, sizeof(Element)) or array.record != NULL):
+            or memcmp(&known_elements[slot], &array.element, sizeof(Element))):
         return False
     for axis in range(rank):
         if shape[axis] != array.shape[axis] or strides[axis] != array.strides[axis]:

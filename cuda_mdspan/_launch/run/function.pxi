@@ -36,6 +36,13 @@ cdef inline int note_write(const Array* array) except -1:
     return 0 if tensor is None else increment_version(tensor)
 
 
+cdef int note_writes(Call call) except -1:
+    for index in range(call.count):
+        if may_write_tensor(&call.arguments[index]):
+            note_write(&call.arguments[index].array)
+    return 0
+
+
 cdef int wait_for_pinned(Call call) except -1:
     """Before the host reads a call's arrays in place."""
     for index in range(call.count):
@@ -108,16 +115,15 @@ cdef class Function:
             pack_handles(call, self.memory, use)
         return 0
 
+    @cython.final
     cdef inline int announce(self, Call call, int device) except -1:
         """The last step before the kernel is queued. `call` is None where only the variables are meant."""
         if unlikely(self.stored is not None and len(self.stored)):
             self.announce_stored(device)
             if any_stored_texture and call is not None:
                 add_stored_handles(call, self.stored)
-        if self.track_writes and call is not None and call.may_write_tensors:
-            for index in range(call.count):
-                if may_write_tensor(&call.arguments[index]):
-                    note_write(&call.arguments[index].array)
+        if call is not None and call.may_write_tensors and self.track_writes:
+            note_writes(call)
         self.launched_on |= <uint64_t>1 << (device & 63)
         return 0
 

@@ -70,7 +70,7 @@ cdef class GraphBase:
         placeholder.graph, placeholder.slot = self, Slot.__new__(Slot)
         self.lock()
         try:
-            placeholder.slot.arrays, placeholder.slot.uses = [], {}
+            placeholder.slot.arrays, placeholder.slot.uses = [], []
             placeholder.slot.value = fix(value, "Graph.input()", None, placeholder.slot.arrays)
             self.slots.append(placeholder.slot)
         finally:
@@ -139,9 +139,9 @@ cdef class GraphBase:
             if self.launches and launch.function.memory != (<Launch>self.launches[0]).function.memory:
                 raise LaunchError(f"{kernel.name}() is compiled for another target than the rest of the Graph.")
             launch.outputs = [each for each in found if type(each) is Output and (<Output>each).start is not None]
-            for value in found:
-                if type(value) is Slot:
-                    (<Slot>value).uses[len(self.launches)] = launch
+            launch.index = len(self.launches)
+            for slot in {value for value in found if type(value) is Slot}:
+                (<Slot>slot).uses.append(launch)
             self.launches.append(launch)
             if launch.call.has_textures:
                 self.with_textures.add(launch)
@@ -183,7 +183,7 @@ cdef class GraphBase:
             self.pack_uses(slot, is_like(old, fresh))
         except BaseException:
             slot.value, slot.arrays = old, old_arrays
-            for launch in slot.uses.values():
+            for launch in slot.uses:
                 forget_packed((<Launch>launch).call)
             self.pack_uses(slot, False)
             raise
@@ -205,13 +205,13 @@ cdef class GraphBase:
 
     cdef int pack_uses(self, Slot slot, bint may_patch) except -1:
         cdef Launch launch
-        for index, launch in slot.uses.items():
+        for launch in slot.uses:
             if self.replay is None:
                 launch.prepare()
             else:
                 if not (may_patch and launch.patch(slot)):
                     launch.update(self.replay.device)
-                self.replay.changed(index)
+                self.replay.changed(launch.index)
             if launch.call.has_textures:
                 self.with_textures.add(launch)
         return 0

@@ -3,11 +3,11 @@
 
 @cython.final
 cdef class Slot:
-    """The value of an input, and the launches that take it, by their place in the graph."""
+    """The value of an input, and the launches that take it."""
 
     cdef object value
     cdef list arrays  # in the value
-    cdef dict uses
+    cdef list uses
 
 
 cdef bint is_like(object old, object fresh) except -1:
@@ -22,6 +22,7 @@ cdef bint is_like(object old, object fresh) except -1:
 
 @cython.final
 cdef class Launch:
+    cdef int index  # in its graph
     cdef KernelBase kernel
     cdef object owner
     cdef Geometry geometry
@@ -122,8 +123,8 @@ cdef class Replay:
         if self.written is None:
             tensors = {}
             for launch in self.launches:
-                for index in range(launch.call.count if launch.function.track_writes else 0):
-                    if may_write_tensor(&launch.call.arguments[index]):
+                for index in range(launch.call.count if launch.call.may_write_tensors else 0):
+                    if launch.function.track_writes and may_write_tensor(&launch.call.arguments[index]):
                         tensor = tensor_behind(&launch.call.arguments[index].array)
                         tensors[id(tensor)] = tensor
             self.written = [tensor for tensor in tensors.values() if tensor is not None]

@@ -45,8 +45,10 @@ cdef inline bint repeat_array(Call call, Argument* argument) except -1:
     cdef Producer producer = classify(<object>value)[0]
     if producer.category != argument.category:
         return False
-    if producer.category != CUPY or not is_cupy_alike(<object>value, packed):
+    if producer.category != CUPY or not has_struct(<object>value) or unlikely(packed.record != NULL):
         return read_again(call, argument, producer)
+    if not is_cupy_alike(<object>value, packed):
+        return False
     packed.stream, packed.producer = call.reader.current_stream(producer, packed.device), value
     return move_array(argument.leaf, packed, cupy_address(<object>value), call.data.data() + argument.offset)
 
