@@ -1,6 +1,7 @@
 """The launch path. The files below are one module, and they share these imports.
 
 An argument goes through run/launch, run/bind, read/producers, pack/array and gpu/function.
+run/repeat is the short way for a call that is like its kernel's last.
 """
 
 cimport cython
@@ -19,11 +20,10 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTu
 from cython.operator cimport dereference
 from libc.math cimport copysign, fabs, frexp, isfinite, isinf, isnan, ldexp, nearbyint, signbit
 from libc.stdint cimport (
-    INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, intptr_t, uint8_t,
-    uint16_t, uint32_t, uint64_t, uintptr_t)
+    INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int8_t, int32_t, int64_t, intptr_t,
+    uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t)
 from libc.stdlib cimport calloc, free, getenv
 from libc.string cimport memcmp, memcpy, memset
-from libcpp.algorithm cimport find
 from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
@@ -32,13 +32,13 @@ from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 import _thread
 import copy
 import ctypes
+import gc
 import numbers
 import operator
 import os
 import queue
 import sys
 import threading
-import types
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Mapping
@@ -67,6 +67,7 @@ include "cpython.pxi"
 include "gpu/api.pxi"
 
 include "read/array.pxi"
+include "read/overlap.pxi"
 include "read/dlpack.pxi"
 include "read/interfaces.pxi"
 include "read/categories.pxi"
@@ -74,6 +75,7 @@ include "read/producers.pxi"
 
 include "pack/plan.pxi"
 include "pack/array.pxi"
+include "pack/numbers.pxi"
 include "pack/value.pxi"
 include "pack/records.pxi"
 include "pack/extents.pxi"
@@ -87,6 +89,7 @@ include "run/bind.pxi"
 include "run/results.pxi"
 include "run/instances.pxi"
 include "run/function.pxi"
+include "run/repeat.pxi"
 include "run/launch.pxi"
 include "run/fixed.pxi"
 include "run/recording.pxi"
@@ -95,6 +98,7 @@ include "run/tracing.pxi"
 include "run/configuration.pxi"
 
 include "gpu/driver.pxi"
+include "gpu/contexts.pxi"
 include "gpu/streams.pxi"
 include "gpu/ordering.pxi"
 include "gpu/holds.pxi"
@@ -108,6 +112,9 @@ include "gpu/replay.pxi"
 include "xla/launch.pxi"
 
 include "private/config.pxi"
+include "private/core_stream.pxi"
+include "private/core_view.pxi"
 include "private/cupy.pxi"
 include "private/torch.pxi"
+include "private/torch_export.pxi"
 include "private/torch_dynamo.pxi"

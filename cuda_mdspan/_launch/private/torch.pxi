@@ -17,6 +17,8 @@ cdef struct TorchLayout:
     size_t autograd_word
     uintptr_t c10
     uint64_t tracer_mask
+    uint64_t vtable
+    size_t rank_word, guard_byte
 
 cdef TorchLayout torch_at
 cdef bint torch_examined = False
@@ -27,12 +29,14 @@ cdef bytes KEYS_SYMBOL = torch_layout.KEYS_SYMBOL.encode()
 cdef int examine_torch() except -1:
     global torch_examined, is_grad_enabled, forward_ad
     is_grad_enabled, forward_ad = sys.modules["torch"].is_grad_enabled, sys.modules["torch"].autograd.forward_ad
-    lazy_bits, storage, version, autograd_word, tracer_keys = torch_layout.find_all()
+    lazy_bits, storage, version, autograd_word, tracer_keys, fields = torch_layout.find_all()
     torch_at.c10, torch_at.tracer_mask = tracer_keys or (0, 0)
     if lazy_bits is not None:
         torch_at.storage_word, torch_at.address_word, torch_at.size_word = storage or (0, 0, 0)
         torch_at.counter_word, torch_at.version_half = version or (0, 0)
         torch_at.autograd_word = autograd_word or 0
+        if storage and tracer_keys and fields:
+            torch_at.vtable, torch_at.rank_word, torch_at.guard_byte = fields
         torch_at.impl_word, torch_at.keys_word, torch_at.lazy_mask = lazy_bits
     torch_examined = True
     return 0

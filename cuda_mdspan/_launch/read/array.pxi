@@ -7,8 +7,8 @@ cdef extern from *:
 cdef enum:
     NO_DEVICE = -1
     NO_STREAM = 0  # The driver's null stream is always spelled CU_STREAM_LEGACY here.
-    DTYPE_SLOTS = 61
-    OVERLAP_STEPS = 1000000
+    DTYPE_BITS = 7
+    DTYPE_SLOTS = 128
 
 cdef struct Element:
     uint32_t size
@@ -24,14 +24,15 @@ cdef enum Memory:
 # What every producer becomes.
 cdef struct Array:
     uintptr_t address
+    Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
+    PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
+    # The rest is what `are_alike` compares.
     Element element
     Memory memory
     int device
     int rank
     bint readonly
-    Stream stream  # The producer's stream, or NO_STREAM if it has none that can wait for us.
-    bint is_freed_in_order  # Whether its producer reuses its memory only for later work on that stream.
-    PyObject* producer  # The argument, or the array behind it if it is a view or a Buffer.
+    bint is_freed_in_order  # Whether its producer reuses its memory only for later work on `stream`.
     PyObject* record  # Its dtype, one of `record_dtypes`, if that is no number. Else NULL.
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]  # in bytes
@@ -39,11 +40,6 @@ cdef struct Array:
 cdef extern from *:
     # Nothing else is reached through this, so a store need not make the compiler load everything again.
     ctypedef char* OnlyBytes "char* __restrict__"
-
-cdef enum Overlap:
-    DISTINCT
-    OVERLAPS
-    MAY_OVERLAP
 
 # Recently seen dtypes, by identity. Each slot owns a reference, so an address is never seen twice.
 cdef PyObject* known_dtypes[DTYPE_SLOTS]
@@ -53,8 +49,8 @@ cdef dict record_dtypes = {}
 
 
 cdef inline int read_dtype(object dtype, Element* element) except -1:
-    cdef size_t slot = <size_t><PyObject*>dtype % DTYPE_SLOTS
-    if known_dtypes[slot] != <PyObject*>dtype:
+    cdef size_t slot = slot_of(<PyObject*>dtype, DTYPE_BITS)
+    if unlikely(known_dtypes[slot] != <PyObject*>dtype):
         return meet_dtype(dtype, slot, element)
     element[0] = known_elements[slot]
     return 0
@@ -62,7 +58,7 @@ cdef inline int read_dtype(object dtype, Element* element) except -1:
 
 cdef inline int set_dtype(Array* array, object dtype) except -1:
     read_dtype(dtype, &array.element)
-    array.record = intern_record(dtype) if array.element.kind >= KIND_RECORD else <PyObject*>NULL
+    array.record = intern_record(dtype) if unlikely(array.element.kind >= KIND_RECORD) else <PyObject*>NULL
     return 0
 
 
@@ -81,8 +77,21 @@ cdef inline void copy_array(Array* to, const Array* source) noexcept:
         to.shape[axis], to.strides[axis] = source.shape[axis], source.strides[axis]
 
 
+cdef inline bint are_alike(const Array* one, const Array* other) noexcept:
+    """Whether two arrays differ at most in their addresses, streams and producers."""
+    cdef Py_ssize_t axis
+    if (memcmp(&one.element, &other.element, sizeof(Element)) or one.memory != other.memory
+            or one.device != other.device or one.rank != other.rank or one.readonly != other.readonly
+            or one.is_freed_in_order != other.is_freed_in_order or one.record != other.record):
+        return False
+    for axis in range(one.rank):
+        if one.shape[axis] != other.shape[axis] or one.strides[axis] != other.strides[axis]:
+            return False
+    return True
+
+
 cdef inline int set_rank(Array* array, Py_ssize_t rank) except -1:
-    if rank > MAX_RANK:
+    if unlikely(rank > MAX_RANK):
         return refuse_rank(rank)
     array.rank = rank
     return 0
@@ -198,62 +207,6 @@ cdef inline int set_element_strides(Array* array, const int64_t* strides) except
             if array.shape[axis] > 1 and count_elements(array, array.rank) != 0:
                 refuse_stride(axis, stride)
     return 0
-
-cdef struct Axes:
-    # The axes longer than 1, by rising stride. `reach[i]` is the distance that axes below `i` cover.
-    int64_t extent[MAX_RANK]
-    int64_t stride[MAX_RANK]
-    int64_t reach[MAX_RANK + 1]
-    int64_t item_size
-    int steps_left
-
-
-cdef bint collides(Axes* axes, int axis, int64_t offset, bint moved) noexcept nogil:
-    """Whether steps along axes 0 to `axis` can end less than one item away from the start."""
-    if axis < 0:
-        return moved and magnitude(offset) < axes.item_size
-    cdef int64_t stride = axes.stride[axis], limit = axes.extent[axis] - 1
-    cdef int64_t slack = axes.reach[axis] + axes.item_size
-    cdef int64_t step = max((-offset - slack) // stride, -limit if moved else 0)
-    cdef int64_t last = min((-offset + slack) // stride, limit)
-    while step <= last and axes.steps_left > 0:
-        axes.steps_left -= 1
-        if collides(axes, axis - 1, offset + step * stride, moved or step != 0):
-            return True
-        step += 1
-    return False
-
-
-cdef Overlap find_overlap(const Array* array) noexcept nogil:
-    """Whether two indices of a non-empty array share memory. Its `byte_distance` must not overflow."""
-    cdef Axes axes
-    cdef int axis, place, count = 0
-    cdef int64_t stride
-    cdef bint nested = True
-    for axis in range(array.rank - 1, -1, -1):
-        if array.shape[axis] > 1:
-            stride = magnitude(array.strides[axis])
-            if stride == 0:
-                return OVERLAPS
-            place = count
-            while place > 0 and axes.stride[place - 1] > stride:
-                axes.stride[place], axes.extent[place] = axes.stride[place - 1], axes.extent[place - 1]
-                place -= 1
-            axes.stride[place], axes.extent[place] = stride, array.shape[axis]
-            count += 1
-    axes.reach[0] = 0
-    for axis in range(count):
-        nested &= axes.stride[axis] - array.element.size >= axes.reach[axis]
-        axes.reach[axis + 1] = axes.reach[axis] + (axes.extent[axis] - 1) * axes.stride[axis]
-    if nested:
-        return DISTINCT
-    # Interleaved axes pose a knapsack problem, so the search is bounded.
-    if axes.reach[count] > INT64_MAX // 4:
-        return MAY_OVERLAP
-    axes.item_size, axes.steps_left = array.element.size, OVERLAP_STEPS
-    if collides(&axes, count - 1, 0, False):
-        return OVERLAPS
-    return DISTINCT if axes.steps_left > 0 else MAY_OVERLAP
 
 
 cdef tuple shape_tuple(const Array* array):
