@@ -17,6 +17,7 @@ from cuda_mdspan._model.errors import (
 from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._module import Module
 from cuda_mdspan._texture import Texture
+from cuda_mdspan._tuning import autotune
 from cuda_mdspan._version import __version__
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Signature",
     "Texture",
     "__version__",
+    "autotune",
     "get_include",
     "gpu_available",
     "launch",

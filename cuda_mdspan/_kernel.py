@@ -105,9 +105,15 @@ class Kernel(KernelBase):
     def _origin(self) -> keys.Origin:
         if self._fetch is None:
             return keys.Origin(str(self.signature), has_variables=True, writes_variables=True)
-        get_kernel, shapes = getattr(self._fetch, "func", self._fetch), getattr(self._fetch, "keywords", {})
-        origin: keys.Origin = get_kernel.__self__._origin()  # type: ignore[union-attr]
-        return origin._replace(recipe=f"{origin.recipe}{shapes}")
+        origin: keys.Origin = self._module()._origin()
+        return origin._replace(recipe=f"{origin.recipe}{self._shapes()}")
+
+    def _module(self) -> Any:
+        """None for one that came from `from_core`."""
+        return getattr(getattr(self._fetch, "func", self._fetch), "__self__", None)
+
+    def _shapes(self) -> str:
+        return str(getattr(self._fetch, "keywords", {}))
 
     def _compiled(self) -> Function:
         if self._function is None:

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
@@ -18,6 +18,7 @@ from cuda_mdspan._model.errors import Error
 from cuda_mdspan._model.pickling import VERSION, check_version
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.settings import switch
+from cuda_mdspan._model.signature import Parameter
 from cuda_mdspan._reflect.names import check_name
 from cuda_mdspan._targets import make_target
 
@@ -176,6 +177,13 @@ class Module:
         recipe = repr((self._source.text, self._settings, headers, self._link))
         with no_fork(), self._lock:
             return Origin(recipe, bool(variables.is_read_only), variables.may_be_written())
+
+    def _identity(self) -> bytes:
+        return self._catalog.identity
+
+    def _changeable_variable(self, leads_to_writes: Callable[[Parameter], bool]) -> str | None:
+        with no_fork(), self._lock:
+            return self._catalog.variables.find_changeable(leads_to_writes)
 
     def __getstate__(self) -> dict[str, Any]:
         with no_fork(), self._lock:

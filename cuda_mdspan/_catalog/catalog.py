@@ -72,6 +72,11 @@ class Catalog:
         """The files that the source included."""
         return self._compiler.first.stamps
 
+    @property
+    def identity(self) -> bytes:
+        """A digest of all that the code was compiled from. It is empty where the cache could not hold it."""
+        return self._compiler.first.identity
+
     def kernels(self) -> list[str]:
         """The compiler knows of no template until it is named, so it confirms those that the text shows."""
 

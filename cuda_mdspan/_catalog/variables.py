@@ -1,7 +1,7 @@
 """A module's `__device__` and `__constant__` variables, across all its images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._launch.native import Fixed
 from cuda_mdspan._model.elements import to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
-from cuda_mdspan._model.signature import Form
+from cuda_mdspan._model.signature import Form, Parameter
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.mangling import is_local_to, is_static_local, variable_name
 from cuda_mdspan._reflect.names import check_name, is_plain_code
@@ -68,6 +68,14 @@ class Variables:
     def may_be_written(self) -> bool:
         """Whether a kernel could change any of them. It may compile."""
         return not all(self.are_const([name for name, is_fixed in self.is_read_only.items() if not is_fixed]))
+
+    def find_changeable(self, leads_to_writes: Callable[[Parameter], bool]) -> str | None:
+        """One that kernels may write, or that was set and whose type `leads_to_writes`. It may compile."""
+        names = [name for name, is_fixed in self.is_read_only.items() if not is_fixed]
+        for name, is_const in zip(names, self.are_const(names), strict=True):
+            if not is_const and any(image.may_write(name) for image, _ in self._images):
+                return name
+        return next((name for name in self.values if leads_to_writes(self._type(name).item)), None)
 
     def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
         """One of a new image's variables that an earlier image has too, and that kernels may write."""

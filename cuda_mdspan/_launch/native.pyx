@@ -57,7 +57,7 @@ from cuda_mdspan._launch.read import libraries
 from cuda_mdspan._model import (
     elements as _elements, fields as _fields, limits as _limits, records as _records, refusals as _refusals,
     traits as _traits)
-from cuda_mdspan._model.errors import ArgumentError, LaunchError
+from cuda_mdspan._model.errors import ArgumentError, CompileError, LaunchError
 from cuda_mdspan._model.refusals import ArrayInfo, Refusal, Traced, brief, type_name
 from cuda_mdspan._model.settings import switch
 
@@ -93,6 +93,8 @@ include "run/recording.pxi"
 include "run/graph.pxi"
 include "run/tracing.pxi"
 include "run/configuration.pxi"
+include "run/tuning.pxi"
+include "run/trial.pxi"
 
 include "gpu/driver.pxi"
 include "gpu/streams.pxi"

@@ -10,9 +10,9 @@ from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.textures import Format
 from cuda_mdspan._targets.gpu.function import CoreFunction
 from cuda_mdspan._targets.gpu.target import GpuTarget
-from cuda_mdspan._targets.protocol import Image, Target
+from cuda_mdspan._targets.protocol import Bench, Image, Target
 
-__all__ = ["CoreFunction", "Image", "Target", "find_compiler", "make_target", "make_texture"]
+__all__ = ["Bench", "CoreFunction", "Image", "Target", "find_compiler", "make_target", "make_texture"]
 
 
 def make_target(

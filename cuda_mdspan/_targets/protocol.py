@@ -5,6 +5,7 @@ from typing import Protocol
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._launch.native import Function
+from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.signature import Signature
 
 #: Whether each of some variables is known to be declared const, by name. It may compile.
@@ -53,3 +54,33 @@ class Target(Protocol):
 
     def load(self, compiled: Compiled, headers: Sequence[str], are_const: AreConst) -> Image:
         """An image of what `compile` made with these `headers`."""
+
+
+class Bench(Protocol):
+    """What `autotune` needs to try kernels. A function's `bench(device, stream)` makes one.
+
+    It is used inside a `with` block, whose end waits for its work and frees its memory. Work runs in order.
+    """
+
+    #: Equal for the devices on which a kernel takes the same time.
+    name: str
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def allocate(self, size: int) -> int:
+        """The address of memory that kernels use in place. Raises MemoryError."""
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Either address may be the host's."""
+
+    def fill(self, address: int, byte: int, size: int) -> None: ...
+
+    def wait(self) -> None: ...
+
+    def run(self, launch: Callable[[], None]) -> LaunchError | None:
+        """Launches and waits. The error is returned if the kernel did not start, and else raised."""
+
+    def time(self, reset: Callable[[], None], launches: Sequence[Callable[[], None]]) -> list[float]:
+        """The seconds that each launch's kernel takes. `reset` comes before each."""

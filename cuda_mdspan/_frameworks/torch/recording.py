@@ -9,9 +9,10 @@ from torch._subclasses.fake_tensor import is_fake
 
 from cuda_mdspan._frameworks.arrays import Torch
 from cuda_mdspan._frameworks.results import output
-from cuda_mdspan._frameworks.torch import operators, trees
+from cuda_mdspan._frameworks.torch import operators, trees, tuning
 from cuda_mdspan._frameworks.torch.checking import Checked, Untraceable
 from cuda_mdspan._frameworks.torch.operators import NumPyScalar
+from cuda_mdspan._launch.native import TunerBase
 from cuda_mdspan._launch.read import libraries
 from cuda_mdspan._launch.read.libraries import TracedOutput
 from cuda_mdspan._model.errors import ArgumentError, LaunchError
@@ -52,8 +53,11 @@ def launch(
         raise _in_transform(kernel)
     is_traced = libraries.is_tracing() or any(map(is_fake, tensors))
     try:
+        args = kernel._by_position(args, keywords)
+        if is_traced and isinstance(kernel, TunerBase):
+            kernel, configuration = tuning.choose(kernel, args)
         values: list[Any] = []
-        form = trees.flatten((configuration, kernel._by_position(args, keywords)), values)
+        form = trees.flatten((configuration, args), values)
         if is_traced:
             return _record(kernel, stream, form, values, outside)
     except (ArgumentError, LaunchError) as error:

@@ -114,6 +114,11 @@ cdef class Launcher:
         return PyVectorcall_Call(self, args, keywords)
 
     @property
+    def choices(self):
+        """What a launcher from `autotune` has chosen so far, for each kind of arguments. Any other has none."""
+        return self.kernel.choices() if isinstance(self.kernel, TunerBase) else []
+
+    @property
     def _parts(self):
         """The kernel, the configuration and the stream."""
         return self.kernel, configuration_of(&self.geometry), self.stream
@@ -171,10 +176,18 @@ cdef class KernelBase:
             pack_call(call, self._function.plan)
             return self._function
         if self.instances is None:
-            raise ArgumentError("A kernel comes from Module.get_kernel or Kernel.from_core.")
+            return self.choose(call)
         call.template = self
         bind(call, None)
         call.read(0, call.count)
+        return self.instantiate(call)
+
+    cdef Function choose(self, Call call):
+        """`prepare` for what has no code of its own, as a tuner has not."""
+        raise ArgumentError("A kernel comes from Module.get_kernel or Kernel.from_core.")
+
+    cdef inline Function instantiate(self, Call call):
+        """The rest of `prepare` for a template, once the arguments have been read."""
         cdef Function function = self.instances.find(call)
         if self.positions is not None and function not in self.agreeing:
             self.check_names(function)

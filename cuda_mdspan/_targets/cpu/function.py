@@ -10,6 +10,7 @@ from cuda_mdspan._model import limits
 from cuda_mdspan._model.errors import CompileError, Error, LaunchError
 from cuda_mdspan._model.signature import Signature
 from cuda_mdspan._targets.cpu import faults
+from cuda_mdspan._targets.cpu.bench import CpuBench
 from cuda_mdspan._targets.cpu.objects import Resources
 from cuda_mdspan._targets.cpu.runner import Entry, Runner
 
@@ -75,6 +76,9 @@ class CpuFunction(Function):
 
     def core_kernel(self) -> NoReturn:
         raise Error(f"{self.name} was compiled for the CPU target, so the driver knows nothing of it.")
+
+    def bench(self, device: int, stream: int) -> CpuBench:
+        return CpuBench()
 
     def admit(self, shape: limits.Shape) -> None:
         if shape.cluster or shape.cooperative:

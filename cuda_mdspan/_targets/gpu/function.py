@@ -17,6 +17,7 @@ from cuda_mdspan._launch.native import (
 from cuda_mdspan._model import limits
 from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._targets.gpu.bench import GpuBench
 from cuda_mdspan._targets.gpu.bounds import FailureRecord
 
 _PORTABLE_CLUSTER = 8
@@ -39,6 +40,9 @@ class CoreFunction(GpuFunction):
 
     def attributes(self) -> Any:
         return self.core_kernel().attributes
+
+    def bench(self, device: int, stream: int) -> GpuBench:
+        return GpuBench(device, stream)
 
     def load(self, device: int) -> tuple[int, int, bool]:
         with on_device(device):

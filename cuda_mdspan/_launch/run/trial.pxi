@@ -1,0 +1,179 @@
+"""A candidate's call while it is being tuned: checked as a launch is, and then run on copies of its arrays."""
+
+cdef extern from "<sys/mman.h>" nogil:
+    int MS_ASYNC
+    int msync(void*, size_t, int)
+
+cdef extern from "<unistd.h>" nogil:
+    int getpagesize()
+    int usleep(unsigned int)
+
+# Below this, a count is as likely to fall inside the process's memory as an address is.
+cdef uint64_t LOWEST_HOST_ADDRESS = <uint64_t>1 << 40
+
+
+@cython.final
+cdef class Trial:
+    """Making one raises what the launch would before it queues anything. Results are only described."""
+
+    cdef readonly Function function
+    cdef readonly int device
+    cdef readonly bint may_run  # Not in a capture, a Graph or a trace, where the arrays do not hold the data yet.
+    cdef Call call
+    cdef tuple values
+    cdef Geometry geometry
+
+    @staticmethod
+    def of_launch(Launcher launcher not None, tuple args):
+        cdef Trial self = Trial.__new__(Trial)
+        cdef Call call = Call.__new__(Call)
+        self.call, self.values, self.geometry, self.device = call, args, launcher.geometry, NO_DEVICE
+        self.may_run = call.ordered = call.reader.wants_streams = not isinstance(launcher.stream, GraphBase)
+        call.stream_object = launcher.stream if self.may_run else None
+        call.stream, call.geometry = read_stream(call.stream_object), launcher.geometry
+        try:
+            self.function = launcher.kernel.prepare(call, from_tuple(args))
+        except ArgumentError:
+            for index in range(call.count):
+                if classify(<object>call.arguments[index].value).category == JAX and is_for_jax(call):
+                    raise Traced("jax") from None
+            raise
+        for index in range(call.count):
+            if call.arguments[index].origin != GIVEN_ARRAY:
+                call.arguments[index].array.memory = self.function.memory
+        if self.function.memory == HOST:
+            refuse_stream(call)
+            self.function.check_call(call, LAUNCHED)
+            self.function.fit(call, NO_DEVICE)
+            return self
+        require()
+        self.function.check_call(call, LAUNCHED)
+        self.device = choose_device(call, call.device)
+        with on_device(self.device):
+            self.function.fit(call, self.device)
+            plan_order(call, self.device)
+            self.may_run = self.may_run and own_capture(call) == NOT_CAPTURING
+        return self
+
+    @staticmethod
+    def of_trace(Trace trace not None):
+        cdef Trial self = Trial.__new__(Trial)
+        self.function, self.call, self.values, self.device = trace.function, trace.call, trace.values, NO_DEVICE
+        if self.function.memory == HOST:
+            self.function.fit(self.call, NO_DEVICE)
+        elif gpu_available():
+            self.device = current_device()
+            with on_device(self.device):
+                self.function.fit(self.call, self.device)
+        return self
+
+    @property
+    def stream(self):
+        return self.call.stream
+
+    @property
+    def kind(self):
+        return ", ".join([spell_kind(&self.call.arguments[index]) for index in range(self.call.count)])
+
+    def label(self, int leaf):
+        return self.call.label(range(self.call.count)[leaf])
+
+    def arrays(self):
+        """For each: its leaf, its Parameter, its description, the shape that the kernel sees, whether the target
+        uses it in place, whether it is a result, and its fill. A number to fill with is given as bytes."""
+        cdef const Argument* argument
+        found = []
+        for index in range(self.call.count):
+            argument = &self.call.arguments[index]
+            if argument.outcome == READ:
+                found.append((
+                    index, <object>argument.leaf.source, describe_array(&argument.array),
+                    shape_tuple(&argument.array)[:argument.rank], argument.array.memory == self.function.memory,
+                    argument.origin != GIVEN_ARRAY, fill_of(argument) if argument.origin == FILLED_RESULT else None))
+        return found
+
+    def others(self):
+        """For each leaf that is no array and not all zeros: its index, its Parameter, and whether its value is
+        seen to lead to memory though its type does not say so."""
+        cdef const Argument* argument
+        found = []
+        for index in range(self.call.count):
+            argument = &self.call.arguments[index]
+            data = (self.call.data.data() + argument.offset)[:argument.leaf.size]
+            if is_texture(argument.category):
+                if "Surface" in type(<object>argument.value).__name__:
+                    found.append((index, <object>argument.leaf.source, True))
+            elif argument.outcome != READ and any(data):
+                is_wide = not argument.leaf.takes_array and is_integer(argument.leaf.element.kind) and len(data) == 8
+                found.append((
+                    index, <object>argument.leaf.source, is_wide and self.is_address(int.from_bytes(data, "little"))))
+        return found
+
+    cdef bint is_address(self, uintptr_t number) except -1:
+        if self.function.memory == HOST:
+            return number >= LOWEST_HOST_ADDRESS and msync(<void*>(number - number % getpagesize()), 1, MS_ASYNC) == 0
+        return is_pinned(number)
+
+    def detach(self):
+        """Waits until the arrays hold what a launch would find. From then on their producers hear of nothing.
+
+        The trial's device must be current, and all that it queues must be waited for before it is dropped.
+        """
+        cdef Call call = self.call
+        cdef Argument* argument
+        if self.function.memory != HOST:
+            check(wait_for_producers(call), "Ordering a trial")
+            wait_for_streams([call.stream])
+            if first_to_stage(call) >= 0:  # Queued copies may still be filling pinned memory.
+                wait_for_streams(libraries.current_streams(self.device))
+        wait_for_pinned(call)
+        for index in range(call.count):
+            argument = &call.arguments[index]
+            if argument.outcome == READ:
+                argument.category, argument.array.producer = ABSTRACT, <PyObject*>None
+                argument.array.stream, argument.array.is_freed_in_order = NO_STREAM, True
+        call.stream_object = None
+
+    def move(self, int leaf, uintptr_t address):
+        """Gives the kernel a copy of an array, whose first element is at `address` in the target's memory."""
+        cdef Argument* argument = &self.call.arguments[range(self.call.count)[leaf]]
+        argument.array.address, argument.array.memory = address, self.function.memory
+        argument.array.device = self.device
+        pack_array(argument.leaf, &argument.array, argument.rank, self.call.data.data() + argument.offset)
+
+    def launch(self):
+        self.call.geometry = self.geometry
+        self.function.run(self.call)
+
+
+cdef object fill_of(const Argument* argument):
+    cdef Element element = argument.array.element
+    cdef char[16] data
+    fill = <object>argument.fill
+    if hasattr(fill, "__dlpack__"):
+        return fill
+    if type(fill) is int and fill == 0:
+        return b"\0"
+    if element.lanes:
+        element = Element(element.size // element.lanes, 0, element.lane_kind, KIND_OPAQUE)
+    pack_number(element, fill, classify(fill).category, data)
+    return data[:element.size]
+
+
+def held_by(value):
+    """What an input of a Graph holds now, one level down. Anything else is itself."""
+    if type(value) is Input and (<Input>value).slot is not None:
+        return (<Input>value).slot.value
+    return (<Fixed>value).source if type(value) is Fixed else value
+
+
+cdef void sleep_for(void* microseconds) noexcept nogil:
+    usleep(<uintptr_t>microseconds)
+
+
+def pause_stream(Stream stream, uintptr_t microseconds):
+    """Holds back what is queued next. Unlike a gate, this needs nobody to open it, and so cannot hang."""
+    cdef int status
+    with nogil:
+        status = cu.cuLaunchHostFunc(stream, sleep_for, <void*>microseconds)
+    check(status, "Pausing a stream")

@@ -1,0 +1,96 @@
+"""Memory and a clock for the trials of `autotune`, in the stream that the launch will use."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda import core
+from cuda.bindings import driver
+
+from cuda_mdspan._launch.gpu.memory import wait_for
+from cuda_mdspan._launch.gpu.staging import memory_pool
+from cuda_mdspan._launch.native import check_status, on_device, pause_stream
+from cuda_mdspan._model.errors import BoundsError, LaunchError
+
+#: More than the host needs to queue one timed launch, with its copies and its events.
+_MICROSECONDS_TO_QUEUE = 80
+
+
+@functools.cache
+def _name_of(device: int) -> str:
+    return str(core.Device(device).name) if device >= 0 else "no GPU"
+
+
+class GpuBench:
+    def __init__(self, device: int, stream: int) -> None:
+        self.name, self._device, self._stream = _name_of(device), device, stream
+        self._events: list[Any] = []
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        self._cleanup.enter_context(on_device(self._device))
+        # Queued trials read the caller's arrays, which may be freed as soon as an exception has left.
+        self._cleanup.callback(driver.cuStreamSynchronize, self._stream)
+
+    def __exit__(self, *exception: Any) -> None:
+        self._events = []
+        self._cleanup.__exit__(*exception)
+
+    def allocate(self, size: int) -> int:
+        pool = memory_pool(self._device, check_status)
+        status, address = (
+            driver.cuMemAllocFromPoolAsync(size, pool, self._stream) if pool else driver.cuMemAlloc(size)
+        )
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError
+        check_status(status, "Allocating memory for trials")
+        if pool:
+            self._cleanup.callback(driver.cuMemFreeAsync, address, self._stream)
+        else:
+            self._cleanup.callback(driver.cuMemFree, address)
+            self._cleanup.callback(driver.cuStreamSynchronize, self._stream)
+        return int(address)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        check_status(driver.cuMemcpyAsync(target, source, size, self._stream)[0], "Copying for a trial")
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        check_status(driver.cuMemsetD8Async(address, byte, size, self._stream)[0], "Filling for a trial")
+
+    def wait(self) -> None:
+        wait_for(self._stream, "A trial")
+
+    def run(self, launch: Callable[[], None]) -> LaunchError | None:
+        refusal = None
+        try:
+            launch()
+        except BoundsError:
+            raise
+        except LaunchError as error:
+            refusal = error.with_traceback(None)
+        self.wait()  # After a kernel's fault, this fails too.
+        return refusal
+
+    def time(self, reset: Callable[[], None], launches: Sequence[Callable[[], None]]) -> list[float]:
+        while len(self._events) < 2 * len(launches):
+            status, event = driver.cuEventCreate(0)
+            check_status(status, "Creating an event")
+            self._cleanup.callback(driver.cuEventDestroy, event)
+            self._events.append(event)
+        pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(launches)]
+        # A GPU that kept up with the host would count the host's time between the events.
+        pause_stream(self._stream, _MICROSECONDS_TO_QUEUE * len(launches))
+        for launch, (start, end) in zip(launches, pairs, strict=True):
+            reset()
+            check_status(driver.cuEventRecord(start, self._stream)[0], "Timing a trial")
+            launch()
+            check_status(driver.cuEventRecord(end, self._stream)[0], "Timing a trial")
+        self.wait()
+        return [_seconds_between(start, end) for start, end in pairs]
+
+
+def _seconds_between(start: Any, end: Any) -> float:
+    status, milliseconds = driver.cuEventElapsedTime(start, end)
+    check_status(status, "Timing a trial")
+    return float(milliseconds) / 1000

@@ -1,0 +1,56 @@
+"""Whether copies of a call's arrays hold all that its kernel may write."""
+
+from typing import Any
+
+from cuda_mdspan._launch.native import Trial
+from cuda_mdspan._model.elements import Element, Kind
+from cuda_mdspan._model.signature import Form, Parameter
+
+_ADDRESS_BYTES = 8
+
+
+class Untunable(Exception):
+    """Says why the candidates cannot be tried."""
+
+
+def require_safe(kernel: Any, trial: Trial) -> None:
+    """Raises Untunable if a trial might leave a trace."""
+    if (module := kernel._module()) is None:
+        raise Untunable(
+            f"{kernel.name} came from Kernel.from_core, so the variables that it writes are unknown"
+        )
+    if name := module._changeable_variable(_leads_to_writes):
+        raise Untunable(
+            f"its module's kernels may write to or through the variable {name}. "
+            "Declare that const or __constant__, or pass it as an argument"
+        )
+    for leaf, parameter, *_ in trial.arrays():
+        if _elements_lead_to_writes(parameter):
+            raise Untunable(f"the elements of {trial.label(leaf)} may be addresses of memory that is written")
+        if parameter.needs_managed and parameter.writable:
+            raise Untunable(f"{trial.label(leaf)} needs managed memory, which a copy of it would not be")
+    for leaf, parameter, is_address in trial.others():
+        if is_address or _leads_to_writes(parameter):
+            raise Untunable(
+                f"{trial.label(leaf)} may lead to memory that is written, and gives no array to copy. "
+                "Pass an array, or declare what it points to const"
+            )
+
+
+def _leads_to_writes(value: Parameter) -> bool:
+    """Whether a value of this type may hold the address of memory that is not const."""
+    if value.form in (Form.POINTER, Form.MDSPAN):
+        return value.writable or _elements_lead_to_writes(value)
+    if value.fields:
+        return any(map(_leads_to_writes, value.fields))
+    return value.form not in (Form.SAMPLER, Form.EXTENTS) and _may_be_address(value.element)
+
+
+def _elements_lead_to_writes(array: Parameter) -> bool:
+    return _leads_to_writes(array.record) if array.record else _may_be_address(array.element)
+
+
+def _may_be_address(element: Element) -> bool:
+    """A pointer is one, and so may be a part of what we cannot see into, such as a union or a tensor map."""
+    number = element.lane if element.lanes else element
+    return number.size >= _ADDRESS_BYTES and number.kind in (Kind.BYTE, Kind.RECORD, Kind.OPAQUE)
