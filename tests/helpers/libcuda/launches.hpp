@@ -29,6 +29,7 @@ inline std::vector<std::string> copy_arguments(CUfunction function, void** argum
 
 // One line of JSON.
 inline bool log_launch(const Launch& launch, CUstream stream) {
+  stream->clock += 1e-3 * launch.grid[0] * launch.grid[1] * launch.grid[2];
   std::ostringstream line;
   line << "{\"name\": \"" << launch.function->name << "\", \"device\": " << launch.context->device
        << ", \"context\": " << uintptr_t(launch.context)

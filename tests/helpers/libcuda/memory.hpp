@@ -102,6 +102,14 @@ CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUst
   return find_allocation(target) ? CUDA_SUCCESS : wait_for(lock, end_of(stream));
 }
 
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream) {
+  ENTER_STREAM(stream);
+  const auto found = find_allocation(address);
+  REQUIRE(found && address + size <= found->first + found->second.size, INVALID_VALUE);
+  return enqueue(stream,
+                 [=] { return std::memset(reinterpret_cast<void*>(address), byte, size) != nullptr; });
+}
+
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** results,
                                 CUdeviceptr address) {
   ENTER;

@@ -35,6 +35,7 @@ struct CUstream_st {
   size_t queued = 0, finished = 0;
   CUgraph capture = nullptr;
   bool is_destroyed = false;
+  double clock = 0; // In milliseconds. Only launches take time: a microsecond for each block.
 };
 
 // A place in a stream's queue.

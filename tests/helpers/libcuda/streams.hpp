@@ -9,6 +9,7 @@ struct CUevent_st {
   CUcontext context;
   Mark mark = {};
   CUgraph capture = nullptr;
+  std::shared_ptr<double> time = {}; // Null if it takes none.
 };
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
@@ -73,9 +74,10 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return wait_for(lock, end_of(stream));
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned) {
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
   ENTER_CONTEXT;
-  return put(event, new CUevent_st{outermost(current())});
+  const auto time = flags & CU_EVENT_DISABLE_TIMING ? nullptr : std::make_shared<double>();
+  return put(event, new CUevent_st{outermost(current()), {}, nullptr, time});
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -88,8 +90,15 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER_STREAM(stream);
   REQUIRE(event && event->context == outermost(stream->context), INVALID_HANDLE);
   if (!(event->capture = stream->capture))
-    enqueue(stream, [] { return true; });
+    enqueue(stream, [=, time = event->time] { return put(time.get(), stream->clock) == CUDA_SUCCESS; });
   return put(&event->mark, end_of(stream));
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  ENTER;
+  REQUIRE(start->time && end->time && start->mark.stream && end->mark.stream, INVALID_HANDLE);
+  REQUIRE(start->mark.is_reached() && end->mark.is_reached(), NOT_READY);
+  return put(milliseconds, *end->time - *start->time);
 }
 
 CUresult cuEventQuery(CUevent event) {
