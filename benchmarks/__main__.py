@@ -17,6 +17,7 @@ from benchmarks.plots import plot
 NAMES = (
     "launch_overhead",
     "contract",
+    "tuning",
     "torch_compile",
     "bandwidth",
     "indexing",

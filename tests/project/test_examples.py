@@ -113,7 +113,7 @@ class TestBackprojection(Example):
 
 
 class TestTiledMatmul(Example):
-    script, says = "tiled_matmul.py", "matmul<16, double> equals NumPy's"
+    script, says = "tiled_matmul.py", "Each of the 4 tuned products equals NumPy's"
 
 
 class TestFftConvolution(Example):
