@@ -29,9 +29,11 @@ class GpuBench:
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        self._cleanup.enter_context(on_device(self._device))
-        # Queued trials read the caller's arrays, which may be freed as soon as an exception has left.
-        self._cleanup.callback(driver.cuStreamSynchronize, self._stream)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(on_device(self._device))
+            # Queued trials read the caller's arrays, which may be freed as soon as an exception has left.
+            cleanup.callback(driver.cuStreamSynchronize, self._stream)
+            self._cleanup = cleanup.pop_all()
 
     def __exit__(self, *exception: Any) -> None:
         self._events = []
