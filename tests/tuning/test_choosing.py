@@ -166,6 +166,14 @@ def test_the_next_best_runs_what_the_kept_one_cannot(target, xp, name, block, si
     assert [choice.best for choice in fast.choices] == [1]
 
 
+def test_each_call_gets_the_configuration_of_its_own_kind(target, xp):
+    # With an error of 1, variant 3 shows that it ran. It is the quicker one, and cannot run 64 elements.
+    copy = kernel("copy", target)
+    fast = cm.autotune([copy[1, SLOW], copy[1, ("16*n", 3)]], atol=1)
+    for size in (2, 2, 2, 64, 64, 64, 2, 2, 64):
+        assert to_numpy(fast(ones(xp, size), cm.output(), 1.0)).tolist() == [1 + (size == 2)] * size
+
+
 def test_threads_tune_once_between_them(target, xp, tunings):
     fast, start = tuned("add", target), threading.Barrier(4)
     arrays = [ones(xp, 8) for _ in range(4)]

@@ -120,6 +120,7 @@ cdef class TunerBase(KernelBase):
     cdef unordered_map[uint64_t, size_t] kept
     cdef uint64_t latest_digest
     cdef Launcher latest
+    cdef Launcher repeated  # The candidate that `call` was last prepared for.
     cdef Plan guide  # That of the latest launch, which the next is likely to share.
     cdef bint is_bound_by_guide  # A template reads its arguments with no plan, but that would not open a struct.
 
@@ -159,6 +160,8 @@ cdef class TunerBase(KernelBase):
         cdef KernelBase kernel = self.latest.kernel
         cdef Function function = kernel._function
         call.name, call.geometry = kernel.name, self.latest.geometry
+        if call is self.call:
+            self.repeated = self.latest
         if function is None and call.plan is None:
             call.template = kernel
             function = kernel.instantiate(call)
@@ -172,6 +175,11 @@ cdef class TunerBase(KernelBase):
         if function.plan is not self.guide:
             self.follow(kernel, function.plan)
         return function
+
+    cdef bint confirm(self, Call call) except -1:
+        """A call that repeats the last is of its kind."""
+        call.geometry = self.repeated.geometry
+        return self.repeated.kernel._function is not None or self.repeated.kernel.confirm(call)
 
     @cython.final
     cdef object digest_of(self, tuple args):
