@@ -7,6 +7,7 @@ A call whose kind is known stays native, in `_launch/run/tuning.pxi`. Any other 
 import numbers
 from collections.abc import Iterable
 
+from cuda_mdspan._frameworks.torch.entries import TracedLauncher
 from cuda_mdspan._launch.native import Launcher, TunerBase
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import brief, type_name
@@ -55,6 +56,11 @@ def autotune(
 
 
 def _check_candidate(number: int, value: object) -> None:
+    if isinstance(value, TracedLauncher):
+        raise ArgumentError(
+            f"autotune(): candidate {number} was made while torch was tracing.\n"
+            "Make the tuned launcher once, outside the traced function, and call it inside."
+        )
     if not isinstance(value, Launcher) or value._parts[0] is None:
         raise ArgumentError(
             f"autotune(): candidate {number} must be a launcher, not {type_name(value)}.\n"

@@ -120,7 +120,7 @@ cdef class TunerBase(KernelBase):
     cdef unordered_map[uint64_t, size_t] kept
     cdef uint64_t latest_digest
     cdef Launcher latest
-    cdef Launcher repeated  # The candidate that `call` was last prepared for.
+    cdef Launcher repeated  # The candidate that `self.call` was last prepared for.
     cdef Plan guide  # That of the latest launch, which the next is likely to share.
     cdef bint is_bound_by_guide  # A template reads its arguments with no plan, but that would not open a struct.
 
