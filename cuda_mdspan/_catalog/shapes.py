@@ -4,9 +4,9 @@ import dataclasses
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 
+from cuda_mdspan._model.descriptions import brief, type_name
 from cuda_mdspan._model.elements import Kind
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import brief, type_name
 from cuda_mdspan._model.signature import MAX_RANK, Axis, Form, Parameter, Signature
 from cuda_mdspan._model.traits import Sort, Traits
 

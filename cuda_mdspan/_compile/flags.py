@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from cuda_mdspan._model.descriptions import type_name
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import type_name
 
 
 class _Flag(NamedTuple):

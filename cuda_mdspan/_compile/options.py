@@ -12,8 +12,8 @@ from cuda.core import ProgramOptions
 from cuda_mdspan._compile.devices import default_arch, has_cuda_started
 from cuda_mdspan._compile.flags import read_flags
 from cuda_mdspan._compile.macros import from_mapping
+from cuda_mdspan._model.descriptions import type_name
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.refusals import type_name
 
 Options = dict[str, Any]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cuda_mdspan._compile.cache import save_source
 from cuda_mdspan._compile.options import Options
+from cuda_mdspan._model.descriptions import type_name
 from cuda_mdspan._model.errors import ArgumentError, CompileError
-from cuda_mdspan._model.refusals import type_name
 
 # NVRTC takes only UTF-8, so a file's other bytes go as escapes, which keep their values in a literal.
 _ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(128, 256)}

@@ -21,7 +21,8 @@ from cuda_mdspan._launch.native import (
 )
 from cuda_mdspan._model.elements import Element, Kind, from_dtype, to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
-from cuda_mdspan._model.refusals import Refusal, traced_number
+from cuda_mdspan._model.refusals import Refusal
+from cuda_mdspan._model.rules import traced_number
 from cuda_mdspan._model.signature import Form, Parameter
 
 _TARGET = "cuda_mdspan"

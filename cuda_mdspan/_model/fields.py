@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from cuda_mdspan._model.refusals import Refusal, brief
+from cuda_mdspan._model.descriptions import brief
+from cuda_mdspan._model.refusals import Refusal
 from cuda_mdspan._model.signature import Form, Parameter
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cuda_mdspan._model.descriptions import brief
 from cuda_mdspan._model.errors import LaunchError
-from cuda_mdspan._model.refusals import brief
 
 #: These are the same on every GPU that CUDA 13 supports.
 MAX_GRID = (2**31 - 1, 65535, 65535)

@@ -2,8 +2,8 @@
 
 import re
 
+from cuda_mdspan._model.descriptions import brief
 from cuda_mdspan._model.errors import CompileError
-from cuda_mdspan._model.refusals import brief
 from cuda_mdspan._reflect.types import split_template
 
 _QUALIFIED = r"(?:::)?[^\W\d]\w*(?:::[^\W\d]\w*)*"

@@ -14,8 +14,8 @@ from cuda_mdspan._frameworks.torch.checking import Checked, Untraceable
 from cuda_mdspan._frameworks.torch.operators import NumPyScalar
 from cuda_mdspan._launch.read import libraries
 from cuda_mdspan._launch.read.libraries import TracedOutput
+from cuda_mdspan._model.descriptions import type_name
 from cuda_mdspan._model.errors import ArgumentError, LaunchError
-from cuda_mdspan._model.refusals import type_name
 
 
 @_disable_dynamo

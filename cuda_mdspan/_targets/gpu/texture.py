@@ -23,9 +23,9 @@ from cuda_mdspan._launch.native import (
     on_device,
     side_stream,
 )
+from cuda_mdspan._model.descriptions import ArrayInfo
 from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.process import pass_on_interruption
-from cuda_mdspan._model.refusals import ArrayInfo
 from cuda_mdspan._model.textures import Format
 
 #: Queues, on an array's stream, a copy of its elements in C order to an address.
