@@ -12,9 +12,13 @@ from cuda_mdspan._compile.options import Options
 from cuda_mdspan._model.descriptions import type_name
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 
-# NVRTC takes only UTF-8, so a file's other bytes go as escapes, which keep their values in a literal.
-_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(128, 256)}
-_RAW_LITERAL = r'(?s)//[^\n]*|/\*.*?\*/|\b(?:u8|[uUL])?R"([^\s()]*)\((.*?)\)\1"|"(?:\\.|[^"\\\n])*"'
+# Comments, header names and numbers are matched so that a quote in one does not start a literal.
+_TOKEN = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|#[ \t]*include[ \t]*"[^"\n]*"|\b\d[\w']*"""
+    r"""|\b(?:u8|[uUL])?R"(?P<delimiter>[^\s()]*)\(.*?\)(?P=delimiter)\""""
+    r"""|(?P<quote>["'])(?:\\.|(?!(?P=quote))[^\\\n])*+(?P=quote)|[\udc80-\udcff]""",
+    re.DOTALL,
+)
 _OWN_INCLUDE = r"#\s*include\s*+[^<]|__has_include"
 
 
@@ -41,9 +45,10 @@ class Source:
     def from_file(cls, path: str | os.PathLike[str]) -> "Source":
         name, data = str(Path(path).absolute()), Path(path).read_bytes()
         try:
-            return cls(data.decode(json.detect_encoding(data), "surrogateescape"), name, is_file=True)
+            text = data.decode(json.detect_encoding(data), "surrogateescape")
         except UnicodeDecodeError as error:
             raise CompileError(f"{name} is not text: {error}.") from None
+        return cls(_TOKEN.sub(_respell, text), name, is_file=True)
 
     def from_here(self) -> "Source":
         """With its includes fixed to this working directory. Without any, it is cached alike in all."""
@@ -53,13 +58,9 @@ class Source:
         return dataclasses.replace(self, directory="")
 
     def __post_init__(self) -> None:
-        if found := re.search("\0" if self.is_file else "[\0\ud800-\udfff]", self.text):
+        if found := re.search("[\0\ud800-\udfff]", self.text):
             line = self.text.count("\n", 0, found.start()) + 1
             raise CompileError(f"{self.name}({line}): the character {found[0]!r} is not text.")
-        for found in re.finditer(_RAW_LITERAL, self.text) if 'R"' in self.text else ():
-            if found[2] and found[2] != found[2].translate(_ESCAPES):
-                line = self.text.count("\n", 0, found.start()) + 1
-                raise CompileError(f"{self.name}({line}): a raw string is not UTF-8. Save the file as UTF-8.")
         if re.search("[\0\n\r\ud800-\udfff]", self.name):
             raise CompileError(f"The compiler cannot take the name {self.name!r}. Rename the file or folder.")
 
@@ -86,5 +87,17 @@ class Source:
         """The text under its own name and line numbers, safe to put between other code."""
         name = self.shown_name(options)
         quoted = name.replace("\\", "\\\\").replace('"', '\\"')
-        text = self.text.replace("\r\n", "\n").replace("\r", "\n").translate(_ESCAPES)
+        text = self.text.replace("\r\n", "\n").replace("\r", "\n")
         return f'#line 1 "{quoted}"\n{text}\n\n'
+
+
+def _respell(token: re.Match[str]) -> str:
+    """NVRTC takes only UTF-8. Any other byte keeps its value in a literal, and is Latin-1 elsewhere."""
+
+    def spell(found: re.Match[str]) -> str:
+        byte, delimiter = ord(found[0]) - 0xDC00, token["delimiter"]
+        if delimiter is not None:  # A raw string has no escapes, so it stops for one and starts again.
+            return f'){delimiter}" "\\{byte:o}" R"{delimiter}('
+        return f"\\{byte:o}" if token["quote"] else chr(byte)
+
+    return re.sub("[\udc80-\udcff]", spell, token[0])

@@ -453,16 +453,26 @@ def test_literals_keep_their_bytes_in_a_file_of_mixed_encodings(tmp_path, compil
     assert str(cm.Module.from_file(tmp_path / "k.cu", target=compiler).get_kernel("k").signature) == "int"
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b'\nauto text = R"(\xe9)";', r"k\.cu\(2\): a raw string"),
-        ("int x;".encode("utf-16")[:-1], "not text"),
-    ],
-)
-def test_a_file_that_cannot_be_passed_on_as_it_is_is_refused(tmp_path, data, message):
-    (tmp_path / "k.cu").write_bytes(data)
-    with pytest.raises(cm.CompileError, match=message):
+def test_a_raw_string_and_a_character_keep_their_latin_1_bytes(tmp_path, compiler):
+    text = r"""
+    constexpr char raw[] = R"x(")é\1)x";
+    static_assert(sizeof(raw) == 6 && raw[2] == char(0xe9) && raw[3] == '\\' && UR"(é)"[0] == 0xe9);
+    static_assert(1'000 + 'é' + '"' + 'é' == 1'000 + 34 + 2 * char(0xe9));
+    __global__ void k(int) {}
+    """
+    (tmp_path / "k.cu").write_text(text, "latin-1")
+    assert str(cm.Module.from_file(tmp_path / "k.cu", target=compiler).get_kernel("k").signature) == "int"
+
+
+def test_names_may_be_in_latin_1_where_the_compiler_takes_their_letters(tmp_path):
+    (tmp_path / "maß.h").write_text("using länge = short;", "utf-8")
+    (tmp_path / "k.cu").write_text('#include "maß.h"\n__global__ void größe(länge) {}', "latin-1")
+    assert str(cm.Module.from_file(tmp_path / "k.cu", target="cpu").get_kernel("größe").signature) == "short"
+
+
+def test_a_file_that_is_not_text_is_refused(tmp_path):
+    (tmp_path / "k.cu").write_bytes("int x;".encode("utf-16")[:-1])
+    with pytest.raises(cm.CompileError, match="not text"):
         cm.Module.from_file(tmp_path / "k.cu")
 
 
