@@ -79,6 +79,11 @@ def usage() -> tuple[int, int]:
     return len(sizes), sum(sizes)
 
 
+def key_for(inputs: object) -> bytes:
+    """For `inputs` whose repr shows all that they hold."""
+    return hashlib.sha256(ascii(inputs).encode()).digest()
+
+
 def cached(label: str, key: bytes | None, compile: Callable[[], tuple[Compiled, Stamps | None]]) -> Compiled:
     """What `compile` gives, from the cache if every file that it stamped is unchanged.
 

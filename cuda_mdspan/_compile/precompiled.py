@@ -1,4 +1,4 @@
-"""Precompiled headers. NVRTC's are valid only in the process that made them, so none stays on disk."""
+"""The precompiled headers that a process has open. NVRTC's are valid only in the process that made them."""
 
 import os
 import re

@@ -2,6 +2,8 @@
 
 import logging
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -172,3 +174,16 @@ def test_the_headers_that_kernels_commonly_include_compile():
         "}"
     )
     assert stored(build(source)) == 15
+
+
+def test_a_new_process_takes_the_precompiled_header_from_the_cache():
+    script = """
+import logging, uuid, cuda_mdspan as cm
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+cm.Module(f"__global__ void k() {{}} // {uuid.uuid4()}", target="cpu", check_bounds=False)
+"""
+    if "clang" in find_compiler():
+        pytest.skip("only g++ is given precompiled headers")
+    for _ in range(2):
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "cache hit: the precompiled header" in done.stderr

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.cache import Compiled, cached, key_for
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
 from cuda_mdspan._compile.implied import missing_headers, supplying
 from cuda_mdspan._compile.includes import Stamps, stamp_includes
 from cuda_mdspan._compile.precompiled import Precompiled, PrecompiledHeaders
+from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._targets.cpu.compiler import Compiler
 
 _precompiled = PrecompiledHeaders()
@@ -54,7 +55,7 @@ class Unit(NamedTuple):
             code, log, stamps = supplying(self._compile, _missing)
             return finish(code, log), stamps
 
-        key = hashlib.sha256(ascii((self, header_folders())).encode()).digest()
+        key = key_for((self, header_folders()))
         return cached(f"{label} for the CPU", None if "__has_include" in self.code else key, run)
 
     def _compile(self, lines: Sequence[str]) -> tuple[bytes, str, Stamps]:
@@ -72,9 +73,24 @@ class Unit(NamedTuple):
     def _find_precompiled(self, prefix: Path) -> Precompiled | None:
         if not self.may_precompile or self.compiler.is_clang:
             return None
-        run = self._replace(user_folders=())._run
-        key = (self.compiler, tuple(self.flags), self.prefix)
-        return _precompiled.get(key, lambda path: run(["-x", "c++-header"], prefix, path)[1])
+        key = (self.compiler, tuple(self.flags), self.prefix, *header_folders())
+        return _precompiled.get(key, lambda path: self._precompile(key, prefix, path))
+
+    def _precompile(self, key: object, prefix: Path, path: Path) -> Stamps | None:
+        """Unlike NVRTC's, this one serves other processes too, so it goes through the disk cache."""
+
+        def run() -> tuple[Compiled, Stamps]:
+            _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, path)
+            return Compiled(path.read_bytes(), {}, ""), stamps
+
+        header = cached("the precompiled header for the CPU", key_for(key), run)
+        try:
+            if not path.exists():
+                path.write_bytes(header.code)
+        except OSError as error:
+            pass_on_interruption(error)
+            return None
+        return header.stamps
 
     def _run(
         self, arguments: list[str], source: Path, output: Path, header: Precompiled | None = None
@@ -132,5 +148,4 @@ def _link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequen
             return Compiled(output.read_bytes(), {}, ""), {}
 
     digests = [hashlib.sha256(code).hexdigest() for code in inputs]
-    key = hashlib.sha256(ascii((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
-    return cached(label, key.digest(), run)
+    return cached(label, key_for((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))), run)

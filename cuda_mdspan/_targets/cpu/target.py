@@ -28,6 +28,7 @@ from cuda_mdspan._targets.protocol import AreConst
 
 _PRELUDE = "cuda_mdspan/detail/cpu/prelude.cuh"
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/cpu.cuh"
+_MDSPAN_HEADER = "cuda_mdspan/mdspan.cuh"
 _DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared"
 _FIND_DYNAMIC_SHARED = "cuda_mdspan_find_dynamic_shared"
 
@@ -100,12 +101,14 @@ class CpuTarget:
             code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"
             if questions:
                 code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for({name});\n"
+        # Most sources start with our header. A pre_include comes before it, and may configure it.
+        has_ours = leading[:1] == [_MDSPAN_HEADER] and not self._options.get("pre_include")
         preprocessor = flags.preprocessor_flags(self._options)
         return build.Unit(
             self._compiler,
             [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *preprocessor],
             code,
-            prefix=include_lines(self._first_headers, self._options),
+            prefix=include_lines(self._first_headers + [_MDSPAN_HEADER] * has_ours, self._options),
             may_precompile=not preprocessor,
             user_folders=user_folders,
             leading=include_lines(leading, self._options),

@@ -12,7 +12,7 @@ from cuda import pathfinder
 from cuda.bindings import nvjitlink
 from cuda.core import Linker, LinkerOptions, ObjectCode
 
-from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.cache import Compiled, cached, key_for
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.implied import supplying
 from cuda_mdspan._compile.includes import Stamps, stamp_includes
@@ -53,7 +53,7 @@ def link(inputs: Sequence[Binary], options: Options) -> Compiled:
         return Compiled(code, {}, ""), stamps
 
     digests = [(each.kind, hashlib.sha256(each.code).hexdigest()) for each in inputs]
-    key = hashlib.sha256(ascii((_version(), settings, digests)).encode()).digest()
+    key = key_for((_version(), settings, digests))
     return cached(f"the link of {inputs[0].name}", key, lambda: supplying(run, _missing_libraries))
 
 
