@@ -3,11 +3,10 @@
 import functools
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 
 import numpy as np
+import own_process
 import pytest
 import stand_in
 from hypothesis import settings
@@ -42,19 +41,12 @@ def pytest_pyfunc_call(pyfuncitem):
     if IS_OWN_PROCESS or not marks & {"own_process", "stand_in"}:
         return None
     changes = {"TEST_HAS_OWN_PROCESS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-    test = f"{pyfuncitem.path}::{pyfuncitem.name}"
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", test],
-        env=os.environ | changes | (stand_in.environment() if "stand_in" in marks else {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=120,
-    )
-    if done.returncode:
-        pytest.fail(f"Its process ended with status {done.returncode}:\n{done.stdout}", pytrace=False)
-    if "1 skipped" in done.stdout:
-        pytest.skip(done.stdout)
+    environment = os.environ | changes | (stand_in.environment() if "stand_in" in marks else {})
+    status, output = own_process.run(f"{pyfuncitem.path}::{pyfuncitem.name}", environment)
+    if status:
+        pytest.fail(f"Its process ended with status {status}:\n{output}", pytrace=False)
+    if "1 skipped" in output:
+        pytest.skip(output)
     return True
 
 
