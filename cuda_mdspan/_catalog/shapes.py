@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from cuda_mdspan._model.descriptions import brief, type_name
 from cuda_mdspan._model.elements import Kind
 from cuda_mdspan._model.errors import ArgumentError
-from cuda_mdspan._model.signature import MAX_RANK, Axis, Form, Parameter, Signature
+from cuda_mdspan._model.signature import MAX_RANK, Axis, Form, Parameter, Signature, spell_axes
 from cuda_mdspan._model.traits import Sort, Traits
 
 Axes = tuple[Axis, ...]
@@ -22,10 +22,6 @@ def read_shapes(shapes: object) -> Shapes:
         if not isinstance(path, str) or not all(map(str.isidentifier, path.split("."))):
             raise ArgumentError(f"The keys of shapes are names of parameters, and {brief(path)} is none.")
     return tuple((path, _read_axes(path, shape)) for path, shape in sorted((shapes or {}).items()))
-
-
-def _spell(axes: Axes) -> str:
-    return " ".join("_" if axis is None else "..." if axis is ... else str(axis) for axis in axes)
 
 
 def _read_axes(path: str, shape: object) -> Axes:
@@ -123,7 +119,9 @@ def _resolve_ellipsis(rules: dict[str, Axes], found: dict[str, Parameter]) -> di
             continue
         spare = mapping.rank - len(axes) + axes.count(...)
         if spare < 0 or (spare and ... not in axes):
-            raise ArgumentError(f"shapes[{path!r}] is {_spell(axes)!r}, but {path} has rank {mapping.rank}.")
+            raise ArgumentError(
+                f"shapes[{path!r}] is {spell_axes(axes)!r}, but {path} has rank {mapping.rank}."
+            )
         if ... in axes:
             covered[path] = (found[path].axes or (None,) * mapping.rank)[axes.index(...) :][:spare]
     if len({len(axes) for axes in covered.values()}) > 1:
@@ -158,7 +156,7 @@ def _merge(path: str, axes: Axes, parameter: Parameter) -> Axes:
         declared = own if isinstance(own, str) else fixed
         if axis is not None and declared not in (None, axis):
             raise ArgumentError(
-                f"shapes[{path!r}] is {_spell(axes)!r}, "
+                f"shapes[{path!r}] is {spell_axes(axes)!r}, "
                 f"but the kernel declares axis {at} of {path} as {declared!r}."
             )
         merged.append(own if axis is None else axis)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuda_mdspan._model.descriptions import held, shape_of
 from cuda_mdspan._model.elements import Element, Kind, cxx_name
-from cuda_mdspan._model.signature import Form, Layout, Parameter
+from cuda_mdspan._model.signature import Form, Layout, Parameter, spell_axes
 
 _ADDRESSES = (
     "Its elements are pointers: pass an array of addresses, such as "
@@ -143,8 +143,7 @@ class Phrases:
 
     @property
     def rule(self) -> str:
-        words: dict[object, str] = {None: "_", ...: "..."}
-        return repr(" ".join(words.get(axis, str(axis)) for axis in self.parameter.axes or ()))
+        return repr(spell_axes(self.parameter.axes or ()))
 
     @property
     def mirror(self) -> str:

@@ -182,6 +182,11 @@ class Signature(tuple[Parameter, ...]):
         return f"Signature({self.declaration})"
 
 
+def spell_axes(axes: Iterable[Axis]) -> str:
+    """A shape rule as users write it."""
+    return " ".join("_" if axis is None else "..." if axis is ... else str(axis) for axis in axes)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping | Parameter):
         return {name: _plain(each) for name, each in vars(value).items()}

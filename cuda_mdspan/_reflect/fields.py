@@ -45,9 +45,8 @@ class _Member(NamedTuple):
 
 
 def may_have_fields(parameter: Parameter) -> bool:
-    return parameter.form is not Form.EXTENTS and parameter.element == Element(
-        Kind.RECORD, parameter.element.size
-    )
+    element = parameter.element
+    return parameter.form is not Form.EXTENTS and element == Element(Kind.RECORD, element.size)
 
 
 class Questions:
