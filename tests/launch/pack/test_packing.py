@@ -152,6 +152,7 @@ def short_name(case):
 
 
 @pytest.mark.parametrize("case", CASES, ids=short_name)
+@pytest.mark.filterwarnings("ignore:.*overlaps itself:RuntimeWarning")  # Some strides that are drawn do.
 @settings(max_examples=15)
 @given(data=st.data())
 def test_cxx_addresses_the_elements_that_numpy_does(read_back, case, data):

@@ -52,6 +52,7 @@ def test_stream_zero_is_the_default_stream(geometry):
 @pytest.mark.parametrize(
     "configure", [lambda k: k[(4, 0), 1], lambda k: k.forall(0), lambda k: k.grid_stride(0)]
 )
+@pytest.mark.filterwarnings("ignore:.*has no blocks:RuntimeWarning")
 def test_a_grid_of_no_blocks_does_nothing_but_check(target, geometry, configure):
     assert geometry(configure) == ((0, 0, 0), (0, 0, 0))
     with pytest.raises(cm.ArgumentError):
