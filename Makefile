@@ -5,7 +5,7 @@ CYTHON_FILES := $(shell find cuda_mdspan/_launch -name '*.pyx' -o -name '*.pxi')
 NATIVE_HEADERS := $(shell find cuda_mdspan/_launch -name '*.h')
 CXX_FILES = $(shell find include examples tests benchmarks -name '*.cuh' -o -name '*.cu' -o -name '*.hpp' -o -name '*.cpp')
 
-.PHONY: demo test frameworks lint benchmark
+.PHONY: demo test frameworks environment lint benchmark
 
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/quickstart.py
@@ -16,6 +16,9 @@ test: $(VENV)/.test
 # Apart from `test`, since torch can be a download of gigabytes.
 frameworks: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --requirement .ci/frameworks.txt
+
+# All that `test` and `lint` use. After this, they can run side by side.
+environment: $(VENV)/.test $(VENV)/.lint frameworks
 
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)

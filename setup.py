@@ -1,6 +1,7 @@
 """Builds the Cython launch path. Everything else is declared in pyproject.toml."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,11 +32,13 @@ if not generated.exists() or generated.read_text() != text:
     BUILD.mkdir(parents=True, exist_ok=True)
     generated.write_text(text)
 
+# Our flags come last, and would override a level that the user has asked for.
+optimise = [] if re.search(r"(^|\s)-O", os.environ.get("CXXFLAGS", "")) else ["-O2"]
 extension = Extension(
     "cuda_mdspan._launch.native",
     ["cuda_mdspan/_launch/native.pyx"],
     language="c++",
-    extra_compile_args=["-std=c++17", "-O2", "-g0", "-fno-plt"],
+    extra_compile_args=["-std=c++17", *optimise, "-g0", "-fno-plt"],
     include_dirs=["cuda_mdspan/_launch"],
     depends=sorted(map(str, Path("cuda_mdspan/_launch").glob("*/*.h"))),
     libraries=["dl", "pthread"],
