@@ -36,7 +36,11 @@ class Binary:
 
     kind: str
     name: str
-    code: bytes = dataclasses.field(repr=False)
+    code: bytes
+
+    def __repr__(self) -> str:
+        """It is part of the name by which a saved graph finds a kernel, so it tells any two codes apart."""
+        return f"Binary({self.kind!r}, {self.name!r}, {hashlib.sha256(self.code).hexdigest()})"
 
 
 Linked = Source | Binary
@@ -95,4 +99,12 @@ def require_single(symbol: str, repeated: Container[str]) -> None:
         raise CompileError(
             f"Several linked sources have a static variable {variable_name(symbol)}, so the name does not "
             "say which is meant. Define it in one, and declare it extern in the others."
+        )
+
+
+def require_single_kernel(name: str, symbol: str, repeated: Container[str]) -> None:
+    if symbol in repeated:
+        raise CompileError(
+            f"Several linked sources each have their own kernel {name}, so the name does not say which is "
+            "meant. Rename one, or define it in one source only."
         )

@@ -108,6 +108,13 @@ def test_a_static_that_two_sources_define_is_not_set(compiler):
 
 
 @compilers
+def test_a_static_kernel_that_two_sources_define_is_refused(compiler):
+    own = "static __global__ void k(int* out) { *out = %d; }\n__device__ auto* address_%d = &k;"
+    with pytest.raises(cm.CompileError, match="each have their own kernel k"):
+        cm.Module(own % (1, 1), link=[own % (2, 2)], target=compiler).get_kernel("k")
+
+
+@compilers
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -156,6 +163,14 @@ def test_compiled_code_runs(kind, tmp_path, cupy):
         assert run(module.get_kernel("k"), cupy) == 18
 
 
+def test_kernels_that_link_different_code_differ_to_a_saved_graph():
+    kernels = [
+        cm.Module(CALLER, link=[compiled(CALLEE.replace("5", factor), "cubin")]).get_kernel("k")
+        for factor in "89"
+    ]
+    assert kernels[0]._origin().recipe != kernels[1]._origin().recipe
+
+
 def test_the_cache_holds_a_link_until_what_is_linked_changes(caplog):
     def links(factor):
         caplog.clear()
@@ -189,3 +204,12 @@ def test_the_driver_loads_what_was_linked():
     module.set_global("factor", 7)
     module.get_kernel("k")[1, 1](None)
     assert module.get_global("factor") == 7
+
+
+@pytest.mark.stand_in  # cuda.core asks the driver before it makes PTX.
+def test_what_ptx_defines_again_is_refused():
+    weak = "inline __device__ __noinline__ int one() { return 1; }\n__device__ int %s() { return one(); }\n"
+    code = compiled(weak % "a" + CALLEE, "ptx")
+    assert cm.Module(weak % "b" + CALLER, link=[code]).kernels == ["k", "t"]
+    with pytest.raises(cm.CompileError, match=r"(?s)'factor' is defined in .*'scale\(int\)' is defined in"):
+        cm.Module(CALLER, link=[CALLEE, code])

@@ -9,7 +9,14 @@ from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import nvrtc_shims
 from cuda_mdspan._compile.includes import as_prefixes
-from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbols, require_single
+from cuda_mdspan._compile.linking import (
+    Binary,
+    Linked,
+    combine,
+    repeated_symbols,
+    require_single,
+    require_single_kernel,
+)
 from cuda_mdspan._compile.macros import definitions, include_lines
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import leading_includes
@@ -167,6 +174,7 @@ class CpuImage:
     def function(
         self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
     ) -> CpuFunction:
+        require_single_kernel(name, symbol, self._repeated)
         target, library = self._target, self._library
         needs = _read(self._code).describe(symbol)
         shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.devices import arch_of
-from cuda_mdspan._compile.linking import require_single
+from cuda_mdspan._compile.linking import require_single, require_single_kernel
 from cuda_mdspan._launch.gpu.memory import copy_from_device, copy_to_device, synchronize, variable_address
 from cuda_mdspan._launch.native import check_status, current_device, on_device
 from cuda_mdspan._model.errors import LaunchError
@@ -53,6 +53,7 @@ class GpuImage:
     def function(
         self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
     ) -> CoreFunction:
+        require_single_kernel(name, symbol, self._code.repeated)
         function = CoreFunction(name, signature, lambda on: self.library(on).get_kernel(symbol), self._bounds)
         self._functions.append(function)
         return function

@@ -22,6 +22,7 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.mangling import demangle
+from cuda_mdspan._targets.gpu import ptx
 
 #: The device runtime's own kernels and variables, which are none of the user's.
 RUNTIME_SYMBOL = re.compile(r"cudartError|.*_cuda_device_runtime_cu_")
@@ -107,6 +108,8 @@ def _defined_twice(inputs: Sequence[Binary]) -> list[str]:
 
 
 def _strong_symbols(binary: Binary) -> list[str]:
+    if binary.kind == "ptx":
+        return ptx.visible_symbols(binary.code)
     try:
         symbols = elf.symbols(binary.code) if binary.kind == "cubin" else []
     except (IndexError, ValueError, OverflowError, struct.error):

@@ -1,4 +1,4 @@
-"""Which variables a program may write, from where their addresses go in its PTX.
+"""What PTX tells: the symbols that it defines, and the variables that it may write.
 
 Neither a cubin nor its debug information says whether a function's static is const. An address that goes
 anywhere but into a load counts as written, so this finds too many and never too few.
@@ -11,6 +11,8 @@ from cuda_mdspan._reflect import elf
 
 _NOT_CODE = re.compile(r"//.*|^\s*\.(?:loc|file)\b.*", re.MULTILINE)
 _FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+# Past the directives, an alignment and a function's result, to the name.
+_VISIBLE = re.compile(r"\.visible\s+(?:\.\w+|\([^)]*\)|\d+|\s)*+([\w$]+)")
 # Braces, labels and a predicate, and then the opcode, its modifiers and its operands.
 _INSTRUCTION = re.compile(r"(?:[\s{}]|[\w$]+:(?!:)|@\S+)*+(\w+)(\S*)(.*)", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[%$A-Za-z_][\w$]*")
@@ -18,6 +20,11 @@ _ARITHMETIC = ("mov", "cvt", "cvta", "add", "sub", "mad", "and", "or", "selp")
 _READERS = ("ld", "ldu", "prefetch", "setp", "isspacep")
 _BUILT_IN_READERS = ("vprintf", "__assertfail")
 _WRITTEN, _RESULT = "written", "func_retval0"
+
+
+def visible_symbols(ptx: bytes) -> list[str]:
+    """The functions and variables that it defines for others, but for the weak ones."""
+    return [*dict.fromkeys(_VISIBLE.findall(_NOT_CODE.sub("", ptx.decode(errors="replace"))))]
 
 
 def written_variables(cubin: bytes) -> set[str] | None:
@@ -51,9 +58,8 @@ def _trace(ptx: str, variables: set[str]) -> dict[object, set[object]]:
         if header := _FUNCTION.search(statement):
             function, statement = header[2], statement.partition("{")[2]
             sources[_RESULT].add(place(_RESULT))
-        if not (
-            found := _INSTRUCTION.match(statement)
-        ):  # A declaration, whose initialiser may hold addresses.
+        found = _INSTRUCTION.match(statement)
+        if not found:  # A declaration, whose initialiser may hold addresses.
             sources[_WRITTEN].update(map(place, _NAME.findall(statement.partition("=")[2])))
             continue
         opcode, modifiers, names = found[1], found[2], _NAME.findall(found[3])
