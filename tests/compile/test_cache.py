@@ -181,6 +181,18 @@ def test_a_new_header_that_shadows_a_precompiled_one_is_found():
     assert signature(source, {"include_path": "mine"}) == "float"
 
 
+def test_the_include_path_comes_before_what_the_cpu_target_has_precompiled():
+    source = "#ifndef REAL\n#define REAL int\n#endif\n__global__ void k(REAL) {}"
+
+    def found():
+        made = cm.Module(source, {"include_path": "mine"}, target="cpu", check_bounds=False)
+        return str(made.get_kernel("k").signature)
+
+    assert found() == "int"
+    write("mine/time.h", "#include_next <time.h>\n#define REAL float")
+    assert found() == "float"
+
+
 def test_a_string_includes_from_the_current_directory(compiler, monkeypatch):
     for real in ("float", "short"):
         write(f"{real}/real.h", f"using real = {real};")

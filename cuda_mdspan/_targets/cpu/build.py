@@ -13,7 +13,7 @@ from cuda_mdspan._compile.cache import Compiled, cached, key_for
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
 from cuda_mdspan._compile.implied import missing_headers, supplying
-from cuda_mdspan._compile.includes import Stamps, stamp_includes
+from cuda_mdspan._compile.includes import Stamps, own_headers, stamp_includes
 from cuda_mdspan._compile.precompiled import Precompiled, PrecompiledHeaders
 from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._targets.cpu.compiler import Compiler
@@ -39,8 +39,9 @@ class Unit(NamedTuple):
     flags: Sequence[str]
     code: str
     prefix: str = ""
-    #: Whether nothing of the user's can change what the prefix means.
+    #: Whether none of the user's macros can change what the prefix means.
     may_precompile: bool = False
+    include_path: Sequence[str] = ()
     #: Where the user's headers may be. An empty name stands for the working directory.
     user_folders: Sequence[str] = ()
     #: Flags that a precompiled header need not have been made with.
@@ -67,14 +68,23 @@ class Unit(NamedTuple):
             header = self._find_precompiled(prefix)
             if header:
                 Path(f"{prefix}.gch").symlink_to(header.path)
-            log, stamps = self._run(["-include", str(prefix), *self.late_flags, "-c"], unit, output, header)
+            search = [f"-I{each}" for each in self.include_path]
+            arguments = [*search, "-include", str(prefix), *self.late_flags, "-c"]
+            log, stamps = self._run(arguments, unit, output, header)
             return output.read_bytes(), log, stamps
 
     def _find_precompiled(self, prefix: Path) -> Precompiled | None:
         if not self.may_precompile or self.compiler.is_clang:
             return None
         key = (self.compiler, tuple(self.flags), self.prefix, *header_folders())
-        return _precompiled.get(key, lambda path: self._precompile(key, prefix, path))
+        header = _precompiled.get(key, lambda path: self._precompile(key, prefix, path))
+        if header and self.include_path:
+            # It was made without that path, which may hold a header in the place of one of the system's.
+            found = stamp_includes(
+                header.stamps, self.include_path, system_roots(self.compiler), time.time_ns()
+            )
+            return None if own_headers(found) else header
+        return header
 
     def _precompile(self, key: object, prefix: Path, path: Path) -> Stamps | None:
         """Unlike NVRTC's, this one serves other processes too, so it goes through the disk cache."""

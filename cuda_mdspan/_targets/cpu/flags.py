@@ -54,12 +54,11 @@ def base_flags(compiler: Compiler, options: Options, check_bounds: bool) -> list
     ]
 
 
-def preprocessor_flags(options: Options) -> list[str]:
-    """What may change the meaning of a header."""
+def macro_flags(options: Options) -> list[str]:
+    """Those that may change the meaning of a header."""
     return [
         *(f"-D{text}" for text in _texts("define_macro", [macro.text for macro in early_macros(options)])),
         *(f"-U{name}" for name in _texts("undefine_macro", options.get("undefine_macro", []))),
-        *(f"-I{folder}" for folder in options["include_path"]),
     ]
 
 

@@ -110,13 +110,14 @@ class CpuTarget:
                 code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for({name});\n"
         # Most sources start with our header. A pre_include comes before it, and may configure it.
         has_ours = leading[:1] == [_MDSPAN_HEADER] and not self._options.get("pre_include")
-        preprocessor = flags.preprocessor_flags(self._options)
+        macros = flags.macro_flags(self._options)
         return build.Unit(
             self._compiler,
-            [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *preprocessor],
+            [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *macros],
             code,
             prefix=include_lines(self._first_headers + [_MDSPAN_HEADER] * has_ours, self._options),
-            may_precompile=not preprocessor,
+            may_precompile=not macros,
+            include_path=self._options["include_path"],
             user_folders=user_folders,
             leading=include_lines(leading, self._options),
             late_flags=[f"-iquote{source.folder or '.'}", *flags.pre_include_flags(self._options)],
