@@ -27,6 +27,9 @@ def pytest_configure(config):
         folder = os.environ["CUDA_MDSPAN_CACHE_DIR"] = tempfile.mkdtemp(prefix="cuda-mdspan-tests-")
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Otherwise inductor starts a pool of processes, and compiles a program for each instruction set.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 
 def pytest_runtest_setup(item):
@@ -64,6 +67,12 @@ def target(request):
 def each_driver(request):
     """Runs a test in a new process on the stand-in, where no kernel runs, and in another on the GPU."""
     return request.param
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For kernels that have no mdspan. Bounds checks would double the time of each compile for the CPU."""
+    monkeypatch.setenv("CUDA_MDSPAN_CHECK_BOUNDS", "0")
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,8 @@ template <class T> __global__ void absent(T x) {}
 """
 TARGETS = pytest.mark.parametrize("target", ["cpu", "cuda"])
 
+pytestmark = pytest.mark.usefixtures("unchecked")
+
 
 @TARGETS
 @pytest.mark.parametrize(

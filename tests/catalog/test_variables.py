@@ -177,6 +177,7 @@ def test_set_global_reaches_present_and_future_instantiations(target, xp):
         "in a struct",
     ],
 )
+@pytest.mark.usefixtures("unchecked")
 def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
     made.get_kernel("k<int>")
@@ -214,6 +215,7 @@ def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
         "aligned",
     ],
 )
+@pytest.mark.usefixtures("unchecked")
 def test_what_cannot_come_apart_allows_more_instantiations(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
     assert [str(made.get_kernel(f"k<{name}>").signature) for name in ("int", "float")] == ["int*", "float*"]

@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["cuda", "cpu"])
-def compiler(request):
+def compiler(request, unchecked):
     """A target for tests that only compile, which needs no GPU."""
     return request.param
 

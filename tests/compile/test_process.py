@@ -17,7 +17,7 @@ TEMPLATE = "#include <cuda/std/cstdint>\ntemplate <int N> __global__ void k(int*
 
 
 @pytest.fixture(params=["cuda", "cpu"])
-def compiler(request, monkeypatch):
+def compiler(request, monkeypatch, unchecked):
     """A target for tests that only compile, and that must really compile."""
     monkeypatch.setenv("CUDA_MDSPAN_CACHE", "0")
     return request.param

@@ -57,6 +57,5 @@ def compile_whole(function, backend="aot_eager", **options):
     from torch._dynamo.testing import CompileCounterWithBackend
 
     torch.compiler.reset()
-    torch._inductor.config.cpp.vec_isa_ok = True  # Otherwise it compiles a program for each instruction set.
     counter = CompileCounterWithBackend(backend)
     return torch.compile(function, backend=counter, **{"fullgraph": True} | options), counter

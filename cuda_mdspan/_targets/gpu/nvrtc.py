@@ -125,7 +125,8 @@ class Unit:
 
     def _run_precompiled(self, scan: Scan) -> Compiled | None:
         """A full or read-only disk costs the precompiled header, and no more."""
-        key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
+        settings = {name: value for name, value in self._options.items() if value is not None}
+        key = repr((self._prefix, sorted((settings | {"name": None}).items())))
         with _precompiled.lock:
             if _exiting.is_set():
                 return None

@@ -83,7 +83,7 @@ def test_refused_launches_leave_nothing_behind(target, xp):
             with contextlib.suppress(cm.ArgumentError):
                 kernel[1, 1](*args)
 
-    assert_flat(step, [kernel, total, x, wide, masked, PAIR], LAUNCHES // len(calls))
+    assert_flat(step, [kernel, total, x, wide, masked, PAIR], 4000)
     assert to_numpy(total)[0] == 0
 
 
