@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cuda_mdspan._compile.includes import Stamps, are_certain, are_current
 
-_MOST_HEADERS = 4  # One takes up to 300 MB.
+_MOST_HEADERS = 8  # One with CCCL takes about 90 MB.
 _LEADING_INCLUDE = re.compile(r"(?:\s|//.*(?<!\\)\n|/\*(?s:.*?)\*/)*+#[ \t]*include[ \t]*<([\w./]+)>")
 _WORTH_IT = (
     r"cuda/|cuda_mdspan/(?!detail/reflect/)|cub/|thrust/|cooperative_groups|(algorithm|array|complex|tuple)$"

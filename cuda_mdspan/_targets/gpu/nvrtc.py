@@ -36,6 +36,8 @@ _DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
 # Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
 _HEAP_MOVED = "incompatible precompiled header"
 _HEAP_BYTES = 1 << 30  # NVRTC's default is too small for CCCL.
+# CCCL unrolls its type lists this far under nvcc. Its 16 for NVRTC triples the time of every compile.
+_LESS_UNROLLING = "#ifndef _CCCL_META_UNROLL_LIMIT\n#define _CCCL_META_UNROLL_LIMIT 10\n#endif\n"
 
 _precompiled = PrecompiledHeaders()
 _exiting = threading.Event()
@@ -74,7 +76,7 @@ class Unit:
         leading = leading_includes(source.text, self._user_folders, self._system_folders)
         ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
         prefix = [*dict.fromkeys(ours), *leading, *(header for header in headers if header not in ours)]
-        self._prefix = include_lines(prefix, options)
+        self._prefix = _LESS_UNROLLING + include_lines(prefix, options)
         self._precompiles = is_worth_it(prefix) and not options.get("pre_include")
         self._head = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles
         self._body = definitions(options) + source.for_compiler(options)
