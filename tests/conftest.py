@@ -3,11 +3,10 @@
 import functools
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 
 import numpy as np
+import own_process
 import pytest
 import stand_in
 from hypothesis import settings
@@ -28,6 +27,9 @@ def pytest_configure(config):
         folder = os.environ["CUDA_MDSPAN_CACHE_DIR"] = tempfile.mkdtemp(prefix="cuda-mdspan-tests-")
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Otherwise inductor starts a pool of processes, and compiles a program for each instruction set.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 
 def pytest_runtest_setup(item):
@@ -42,19 +44,12 @@ def pytest_pyfunc_call(pyfuncitem):
     if IS_OWN_PROCESS or not marks & {"own_process", "stand_in"}:
         return None
     changes = {"TEST_HAS_OWN_PROCESS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-    test = f"{pyfuncitem.path}::{pyfuncitem.name}"
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", test],
-        env=os.environ | changes | (stand_in.environment() if "stand_in" in marks else {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=120,
-    )
-    if done.returncode:
-        pytest.fail(f"Its process ended with status {done.returncode}:\n{done.stdout}", pytrace=False)
-    if "1 skipped" in done.stdout:
-        pytest.skip(done.stdout)
+    environment = os.environ | changes | (stand_in.environment() if "stand_in" in marks else {})
+    status, output = own_process.run(f"{pyfuncitem.path}::{pyfuncitem.name}", environment)
+    if status:
+        pytest.fail(f"Its process ended with status {status}:\n{output}", pytrace=False)
+    if "1 skipped" in output:
+        pytest.skip(output)
     return True
 
 
@@ -72,6 +67,12 @@ def target(request):
 def each_driver(request):
     """Runs a test in a new process on the stand-in, where no kernel runs, and in another on the GPU."""
     return request.param
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For kernels that have no mdspan. Bounds checks would double the time of each compile for the CPU."""
+    monkeypatch.setenv("CUDA_MDSPAN_CHECK_BOUNDS", "0")
 
 
 @pytest.fixture(scope="session")

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from cuda.core import Program, ProgramOptions
 from support import module, to_numpy
 
 import cuda_mdspan as cm
+from cuda_mdspan._targets.gpu import ptx
 
 SOURCE = """
 struct Pair { int a; float b; };
@@ -175,6 +177,7 @@ def test_set_global_reaches_present_and_future_instantiations(target, xp):
         "in a struct",
     ],
 )
+@pytest.mark.usefixtures("unchecked")
 def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
     made.get_kernel("k<int>")
@@ -212,6 +215,7 @@ def test_a_second_copy_of_a_writable_variable_is_refused(compiler, state):
         "aligned",
     ],
 )
+@pytest.mark.usefixtures("unchecked")
 def test_what_cannot_come_apart_allows_more_instantiations(compiler, state):
     made = cm.Module(f"{state}\n{TEMPLATE}", {"disable_warnings": True}, target=compiler)
     assert [str(made.get_kernel(f"k<{name}>").signature) for name in ("int", "float")] == ["int*", "float*"]
@@ -249,3 +253,14 @@ def test_a_reference_is_not_taken_for_what_it_refers_to():
     made = cm.Module("__device__ double x;\n__device__ double& r = x;", target="cpu")
     with pytest.raises(cm.CompileError, match="is the reference"):
         made.set_global("r", 1)
+
+
+def test_the_ptx_in_a_cubin_tells_which_variables_are_written():
+    source = "__device__ int kept, changed;\n__global__ void k() { changed = kept; }"
+
+    def written(**options):
+        program = Program(source, "c++", ProgramOptions(arch="sm_90", no_cache=True, **options))
+        return ptx.written_variables(bytes(program.compile("cubin").code))
+
+    assert written(lineinfo=True) == {"changed"}
+    assert written() is None

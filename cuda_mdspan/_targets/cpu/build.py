@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.cache import Compiled, cached, key_for
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import get_include, system_folders
 from cuda_mdspan._compile.implied import missing_headers, supplying
-from cuda_mdspan._compile.includes import Stamps, stamp_includes
+from cuda_mdspan._compile.includes import Stamps, own_headers, stamp_includes
 from cuda_mdspan._compile.precompiled import Precompiled, PrecompiledHeaders
+from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._targets.cpu.compiler import Compiler
 
 _precompiled = PrecompiledHeaders()
@@ -38,8 +39,9 @@ class Unit(NamedTuple):
     flags: Sequence[str]
     code: str
     prefix: str = ""
-    #: Whether nothing of the user's can change what the prefix means.
+    #: Whether none of the user's macros can change what the prefix means.
     may_precompile: bool = False
+    include_path: Sequence[str] = ()
     #: Where the user's headers may be. An empty name stands for the working directory.
     user_folders: Sequence[str] = ()
     #: Flags that a precompiled header need not have been made with.
@@ -54,7 +56,7 @@ class Unit(NamedTuple):
             code, log, stamps = supplying(self._compile, _missing)
             return finish(code, log), stamps
 
-        key = hashlib.sha256(ascii((self, header_folders())).encode()).digest()
+        key = key_for((self, header_folders()))
         return cached(f"{label} for the CPU", None if "__has_include" in self.code else key, run)
 
     def _compile(self, lines: Sequence[str]) -> tuple[bytes, str, Stamps]:
@@ -66,15 +68,39 @@ class Unit(NamedTuple):
             header = self._find_precompiled(prefix)
             if header:
                 Path(f"{prefix}.gch").symlink_to(header.path)
-            log, stamps = self._run(["-include", str(prefix), *self.late_flags, "-c"], unit, output, header)
+            search = [f"-I{each}" for each in self.include_path]
+            arguments = [*search, "-include", str(prefix), *self.late_flags, "-c"]
+            log, stamps = self._run(arguments, unit, output, header)
             return output.read_bytes(), log, stamps
 
     def _find_precompiled(self, prefix: Path) -> Precompiled | None:
         if not self.may_precompile or self.compiler.is_clang:
             return None
-        run = self._replace(user_folders=())._run
-        key = (self.compiler, tuple(self.flags), self.prefix)
-        return _precompiled.get(key, lambda path: run(["-x", "c++-header"], prefix, path)[1])
+        key = (self.compiler, tuple(self.flags), self.prefix, *header_folders())
+        header = _precompiled.get(key, lambda path: self._precompile(key, prefix, path))
+        if header and self.include_path:
+            # It was made without that path, which may hold a header in the place of one of the system's.
+            found = stamp_includes(
+                header.stamps, self.include_path, system_roots(self.compiler), time.time_ns()
+            )
+            return None if own_headers(found) else header
+        return header
+
+    def _precompile(self, key: object, prefix: Path, path: Path) -> Stamps | None:
+        """Unlike NVRTC's, this one serves other processes too, so it goes through the disk cache."""
+
+        def run() -> tuple[Compiled, Stamps]:
+            _, stamps = self._replace(user_folders=())._run(["-x", "c++-header"], prefix, path)
+            return Compiled(path.read_bytes(), {}, ""), stamps
+
+        header = cached("the precompiled header for the CPU", key_for(key), run)
+        try:
+            if not path.exists():
+                path.write_bytes(header.code)
+        except OSError as error:
+            pass_on_interruption(error)
+            return None
+        return header.stamps
 
     def _run(
         self, arguments: list[str], source: Path, output: Path, header: Precompiled | None = None
@@ -132,5 +158,4 @@ def _link(compiler: Compiler, label: str, inputs: Sequence[bytes], flags: Sequen
             return Compiled(output.read_bytes(), {}, ""), {}
 
     digests = [hashlib.sha256(code).hexdigest() for code in inputs]
-    key = hashlib.sha256(ascii((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
-    return cached(label, key.digest(), run)
+    return cached(label, key_for((compiler, flags, digests, os.confstr("CS_GNU_LIBC_VERSION"))), run)

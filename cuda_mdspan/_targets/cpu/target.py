@@ -9,7 +9,14 @@ from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.headers import nvrtc_shims
 from cuda_mdspan._compile.includes import as_prefixes
-from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbols, require_single
+from cuda_mdspan._compile.linking import (
+    Binary,
+    Linked,
+    combine,
+    repeated_symbols,
+    require_single,
+    require_single_kernel,
+)
 from cuda_mdspan._compile.macros import definitions, include_lines
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import leading_includes
@@ -28,6 +35,7 @@ from cuda_mdspan._targets.protocol import AreConst
 
 _PRELUDE = "cuda_mdspan/detail/cpu/prelude.cuh"
 _BOUNDS_HEADER = "cuda_mdspan/detail/bounds/cpu.cuh"
+_MDSPAN_HEADER = "cuda_mdspan/mdspan.cuh"
 _DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared"
 _FIND_DYNAMIC_SHARED = "cuda_mdspan_find_dynamic_shared"
 
@@ -100,13 +108,16 @@ class CpuTarget:
             code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"
             if questions:
                 code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for({name});\n"
-        preprocessor = flags.preprocessor_flags(self._options)
+        # Most sources start with our header. A pre_include comes before it, and may configure it.
+        has_ours = leading[:1] == [_MDSPAN_HEADER] and not self._options.get("pre_include")
+        macros = flags.macro_flags(self._options)
         return build.Unit(
             self._compiler,
-            [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *preprocessor],
+            [*flags.base_flags(self._compiler, self._options | changes, self._check_bounds), *macros],
             code,
-            prefix=include_lines(self._first_headers, self._options),
-            may_precompile=not preprocessor,
+            prefix=include_lines(self._first_headers + [_MDSPAN_HEADER] * has_ours, self._options),
+            may_precompile=not macros,
+            include_path=self._options["include_path"],
             user_folders=user_folders,
             leading=include_lines(leading, self._options),
             late_flags=[f"-iquote{source.folder or '.'}", *flags.pre_include_flags(self._options)],
@@ -164,6 +175,7 @@ class CpuImage:
     def function(
         self, name: str, symbol: str, signature: Signature, probe: Compiled, number: int
     ) -> CpuFunction:
+        require_single_kernel(name, symbol, self._repeated)
         target, library = self._target, self._library
         needs = _read(self._code).describe(symbol)
         shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None

@@ -12,7 +12,7 @@ from cuda import pathfinder
 from cuda.bindings import nvjitlink
 from cuda.core import Linker, LinkerOptions, ObjectCode
 
-from cuda_mdspan._compile.cache import Compiled, cached
+from cuda_mdspan._compile.cache import Compiled, cached, key_for
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.implied import supplying
 from cuda_mdspan._compile.includes import Stamps, stamp_includes
@@ -22,6 +22,7 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.process import pass_on_interruption
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.mangling import demangle
+from cuda_mdspan._targets.gpu import ptx
 
 #: The device runtime's own kernels and variables, which are none of the user's.
 RUNTIME_SYMBOL = re.compile(r"cudartError|.*_cuda_device_runtime_cu_")
@@ -53,7 +54,7 @@ def link(inputs: Sequence[Binary], options: Options) -> Compiled:
         return Compiled(code, {}, ""), stamps
 
     digests = [(each.kind, hashlib.sha256(each.code).hexdigest()) for each in inputs]
-    key = hashlib.sha256(ascii((_version(), settings, digests)).encode()).digest()
+    key = key_for((_version(), settings, digests))
     return cached(f"the link of {inputs[0].name}", key, lambda: supplying(run, _missing_libraries))
 
 
@@ -107,6 +108,8 @@ def _defined_twice(inputs: Sequence[Binary]) -> list[str]:
 
 
 def _strong_symbols(binary: Binary) -> list[str]:
+    if binary.kind == "ptx":
+        return ptx.visible_symbols(binary.code)
     try:
         symbols = elf.symbols(binary.code) if binary.kind == "cubin" else []
     except (IndexError, ValueError, OverflowError, struct.error):

@@ -36,6 +36,8 @@ _DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
 # Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
 _HEAP_MOVED = "incompatible precompiled header"
 _HEAP_BYTES = 1 << 30  # NVRTC's default is too small for CCCL.
+# CCCL unrolls its type lists this far under nvcc. Its 16 for NVRTC triples the time of every compile.
+_LESS_UNROLLING = "#ifndef _CCCL_META_UNROLL_LIMIT\n#define _CCCL_META_UNROLL_LIMIT 10\n#endif\n"
 
 _precompiled = PrecompiledHeaders()
 _exiting = threading.Event()
@@ -74,7 +76,7 @@ class Unit:
         leading = leading_includes(source.text, self._user_folders, self._system_folders)
         ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
         prefix = [*dict.fromkeys(ours), *leading, *(header for header in headers if header not in ours)]
-        self._prefix = include_lines(prefix, options)
+        self._prefix = _LESS_UNROLLING + include_lines(prefix, options)
         self._precompiles = is_worth_it(prefix) and not options.get("pre_include")
         self._head = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles
         self._body = definitions(options) + source.for_compiler(options)
@@ -125,7 +127,8 @@ class Unit:
 
     def _run_precompiled(self, scan: Scan) -> Compiled | None:
         """A full or read-only disk costs the precompiled header, and no more."""
-        key = repr((self._prefix, sorted({**self._options, "name": None}.items())))
+        settings = {name: value for name, value in self._options.items() if value is not None}
+        key = repr((self._prefix, sorted((settings | {"name": None}).items())))
         with _precompiled.lock:
             if _exiting.is_set():
                 return None
