@@ -10,7 +10,8 @@ class Graph(GraphBase):
 
     A graph stands in the stream's place, as in ``kernel[grid, block, graph](*args)``. Each launch is
     checked as it is recorded, and runs only when `launch` replays them all, in order. The graph keeps
-    its arrays alive.
+    its arrays alive until it is closed, as it is at the end of a ``with`` block. On the GPU they must be
+    device arrays.
 
     Examples
     --------

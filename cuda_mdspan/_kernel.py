@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Never, NoReturn
 
 from cuda_mdspan._catalog import core_kernels
 from cuda_mdspan._frameworks.torch import entries, keys
@@ -33,8 +33,17 @@ class _Help:
 class Kernel(KernelBase):
     """A kernel whose arguments are checked against its C++ parameters at every launch.
 
-    Get one from `Module.get_kernel` or `Kernel.from_core`, and launch it with `launch`,
-    ``kernel[grid, block](*args)``, `forall` or `grid_stride`. Any number of threads may share it.
+    Get one from `Module.get_kernel` or `Kernel.from_core`. Any number of threads may share it.
+
+    Arguments go by position or by their C++ names. A launch returns the array for each `output` among them.
+    Grids and blocks are in (x, y, z) order, and an entry may be an extent's name.
+
+    Examples
+    --------
+    >>> kernel[grid, block](x, y)  # or [grid, block, stream, shmem_size]
+    >>> kernel.forall(x.size)(x, y)  # a thread for each element
+    >>> y = kernel.grid_stride()(x, output())  # for a kernel that loops
+    >>> launch(stream, config, kernel, x, y)  # as cuda.core.launch
     """
 
     __module__ = "cuda_mdspan"
@@ -117,7 +126,8 @@ class Kernel(KernelBase):
             )
         return self._function
 
-    def __call__(self, /, *args: object, **kwargs: object) -> NoReturn:
+    def __call__(self, /, *args: Never, **kwargs: Never) -> NoReturn:
+        """Refused, since a launch needs a grid. `Never` lets a type checker find the call too."""
         raise ArgumentError(
             f"{self.name} needs its grid and block in brackets, and then its arguments one by one:\n"
             "kernel[grid, block](*args), or cuda_mdspan.launch(stream, config, kernel, *args)."

@@ -23,7 +23,7 @@ from cuda_mdspan._targets import make_target
 
 
 class Module:
-    """CUDA C++ source, compiled.
+    """CUDA C++ source, compiled. `get_kernel` hands out its kernels.
 
     Parameters
     ----------
@@ -38,7 +38,7 @@ class Module:
         What defines the functions and variables that the source only declares: other sources, which get the
         same options, or relocatable code. A file's suffix says which it is.
     target : {"cuda", "cpu"}, optional
-        By default ``CUDA_MDSPAN_TARGET``, or else "cuda".
+        By default ``CUDA_MDSPAN_TARGET``, or else "cuda". "cpu" runs the same kernels with no GPU.
     check_bounds : bool, optional
         Whether a bad mdspan index raises `BoundsError`. By default ``CUDA_MDSPAN_CHECK_BOUNDS``, or else
         off on the GPU and on for the CPU.
@@ -50,6 +50,12 @@ class Module:
     ------
     CompileError
         If the source does not compile. The compiler's warnings come as a `CompileWarning`.
+
+    Examples
+    --------
+    >>> module = Module("__global__ void scale(float* x, float a) { x[threadIdx.x] *= a; }")
+    >>> x = numpy.ones(4, numpy.float32)
+    >>> module.get_kernel("scale")[1, 4](x, 2)
     """
 
     __module__ = "cuda_mdspan"
@@ -143,9 +149,14 @@ class Module:
         shapes : dict, optional
             The shapes that each launch requires, by the names of parameters or the paths of fields, as in
             ``{"x": "... n", "w": "n"}``. A shape lists names, integers, ``_`` and at most one ``...``.
+            Within a call a name has one value, which an integer parameter of that name must equal too.
+            For a pointer, a single name is the element count. Kernels that differ only in `shapes` share
+            their code and their variables.
 
         Raises
         ------
+        CompileError
+            If the module has no such kernel, or two.
         ArgumentError
             If `shapes` names no array, or contradicts the kernel's declaration.
         """

@@ -24,7 +24,8 @@ _HOST = -1
 class Texture(TextureBase):
     """A copy of an array that kernels read through a ``cuda_mdspan::sampler`` or a texture handle.
 
-    It serves both targets and every device. A launch keeps it alive until the kernel is done.
+    It serves both targets and every device. A launch keeps it alive until the kernel is done. With a sampler
+    ``s``, element (i, j) is ``s(i, j)``, and the coordinates may be fractions.
 
     Parameters
     ----------
