@@ -1,4 +1,8 @@
-"""A checked, mdspan-aware kernel launch for cuda.core."""
+"""A checked, mdspan-aware kernel launch for cuda.core.
+
+`Module` compiles CUDA C++, its `get_kernel` gives a `Kernel`, and ``kernel[grid, block](*args)`` launches that
+on CuPy, torch, JAX or NumPy arrays. With no GPU, set ``CUDA_MDSPAN_TARGET=cpu``.
+"""
 
 from cuda_mdspan import _legacy  # noqa: F401
 from cuda_mdspan._compile.headers import get_include

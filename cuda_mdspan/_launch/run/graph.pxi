@@ -3,7 +3,7 @@
 
 @cython.final
 cdef class Input:
-    """A placeholder for an array or a scalar in a Graph's launches."""
+    """A placeholder for an array, a scalar or a struct in a Graph's launches."""
 
     cdef GraphBase graph
     cdef Slot slot
@@ -65,7 +65,7 @@ cdef class GraphBase:
         return 0
 
     def input(self, value):
-        """A placeholder that holds `value`, an array or a scalar, until its `set` gives it another."""
+        """A placeholder that holds `value`, an array, a scalar or a struct, until its `set` gives it another."""
         cdef Input placeholder = Input.__new__(Input)
         placeholder.graph, placeholder.slot = self, Slot.__new__(Slot)
         self.lock()

@@ -143,6 +143,15 @@ cdef class Launcher:
             raise ArgumentError("A launcher comes from kernel[grid, block], forall or grid_stride.")
         return PyVectorcall_Call(self, args, keywords)
 
+    def __repr__(self):
+        if self.kernel is None:
+            return "<cuda_mdspan.Launcher>"
+        sizing, size, block, *_ = configuration_of(&self.geometry)
+        sizes = [repr(size)] * (size is not None) + [f"block={block!r}"] * (block is not None)
+        form = f"[{size!r}, {block!r}]" if sizing == "brackets" else f".{sizing}({', '.join(sizes)})"
+        form = form.replace("'1*", "'")
+        return f"<cuda_mdspan.Launcher {self.kernel.name}{form}>"
+
     @property
     def choices(self):
         """What a launcher from `autotune` has chosen so far, for each kind of arguments. Any other has none."""
@@ -315,6 +324,8 @@ cdef class KernelBase:
         """A launcher with at least `n` threads along x, or with a tuple along x, y and z.
 
         Each may be an integer, an extent's name or a product such as "m*n". The kernel must check its index.
+        By default a block has up to 256 threads. `stream` is as for `launch`, and `shmem_size` is each
+        block's dynamic shared memory, in bytes.
         """
         return sized(self, FORALL, n, block, stream, shmem_size)
 
@@ -322,6 +333,7 @@ cdef class KernelBase:
         """A launcher with the best grid for a kernel that loops over `n` elements.
 
         `n` may be an extent's name or a product. By default it is the size of each call's largest array.
+        The other parameters are as for `forall`.
         """
         return sized(self, GRID_STRIDE, n, block, stream, shmem_size)
 

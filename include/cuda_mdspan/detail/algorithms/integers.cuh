@@ -30,6 +30,14 @@ CUDA_MDSPAN_INLINE void swap_if(bool condition, Integer& a, Integer& b) {
   b = condition ? old : b;
 }
 
+// Keeps the compiler from working out, ahead of a loop, all that follows from `value`. It would hold each result
+// in a register, and at more than 64 of those fewer blocks fit.
+template <class Integer>
+CUDA_MDSPAN_INLINE Integer unforeseen(Integer value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 CUDA_MDSPAN_INLINE unsigned divide_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
 
 // a / b for a below 2^20. One thread waits for many of these in turn, and this takes a third as long.

@@ -193,7 +193,7 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
     return;
   }
   constexpr int bytes = (sizeof(In) + ... + 0);
-  constexpr int size = batch_size<Rank, In...>, row_size = bytes == 1 ? X_ROW : bytes == 2 && Count == 3 ? X_ROW2 : batch_size<Rank - 1, In...>;
+  constexpr int size = batch_size<Rank, In...>, row_size = bytes == 1 && Rank < 4 ? X_ROW : bytes == 2 && Count == 3 ? X_ROW2 : batch_size<Rank - 1, In...>;
   const bool has_long_rows = order.strides[0][0] == 1 && order.extents[0] >= int{warp} * row_size && threads_in_block() % warp == 0;
   if constexpr (Count > 1) {
     const crossing across(order);

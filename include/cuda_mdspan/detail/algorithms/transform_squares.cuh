@@ -56,7 +56,7 @@ template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class..
 CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr unsigned wide = square<T>::wide, high = square<T>::high;
-  constexpr int word = word_length<T>, size = (sizeof(In) + ...) <= 4 && Count == 2 ? X_SQ : batch_size<1, In...>;
+  constexpr int word = word_length<T>, size = (sizeof(In) + ...) <= 4 && Count == 2 && word == 1 ? X_SQ : batch_size<1, In...>;
   auto& results = *reinterpret_cast<square<T>*>(shared_storage());
   const unsigned length = order.extents[0], address = place_in_sector(out);
   unsigned starts = address + order.starts[0];
@@ -76,6 +76,9 @@ CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const 
     // the last few steps, where those that would pass their row's end take from before `left` instead.
     constexpr int gap = wide / size, plain = (wide - sector_length<T>) / gap;
     visit_lines<high, 1>(height, gap, [&](unsigned y, int step) {
+      if constexpr (word > 1) {
+        y = unforeseen(y), step = unforeseen(step);
+      }
       const int moved = shift(y), room = length - left - step;
       batch<1, size> next;
 #pragma unroll
@@ -91,6 +94,9 @@ CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const 
       }({in + row(K + 1, y), int(left + step), order.strides[K + 1][0]}...);
     });
     visit_lines<wide / word, 4>(wide / word, height, [&](unsigned column, unsigned top) {
+      if constexpr (word > 1) {
+        column = unforeseen(column), top = unforeseen(top);
+      }
       const unsigned last = left + column * word;
       if (order.strides[0][0] == 1 && last >= skew && last + word <= length && top + 4 <= height) {
 #pragma unroll
@@ -105,7 +111,7 @@ CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const 
       } else if (last < length + skew) {
 #pragma unroll 1
         for (unsigned y = top; y < lesser(top + 4, height); ++y) {
-#pragma unroll
+#pragma unroll 1
           for (unsigned w = 0; w < word; ++w) {
             if (const unsigned x = last - shift(y) + w; x < length) {
               out[int(row(0, y) + x * order.strides[0][0])] = results.at[y][column * word + w];
@@ -149,7 +155,7 @@ template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class..
 CUDA_MDSPAN_INLINE void transform_cells(const axes<Rank, Count>& order, const subgrid& grid,
                                         cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   using square = square_of_cells<T>;
-  constexpr int side = square::side, size = ((sizeof(In) + ...) * side > 4 ? 4 : side == 2 ? 16 : X_SQW) / side;
+  constexpr int side = square::side, size = ((sizeof(In) + ...) * side > 4 ? 4 : X_SQW) / side;
   auto& results = *reinterpret_cast<square*>(shared_storage());
   visit_squares<square::wide, square::high>(order, order.extents[0], grid, [&](position<unsigned, Rank> corner) {
     const unsigned width = lesser(order.extents[0] - corner.index[0], square::wide) / side;

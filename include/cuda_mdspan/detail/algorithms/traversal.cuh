@@ -5,6 +5,9 @@
 #include <cuda_mdspan/detail/algorithms/packs.cuh>
 #include <cuda_mdspan/detail/algorithms/preconditions.cuh>
 
+#ifndef X_B4
+#define X_B4 6
+#endif
 #ifndef X_B3
 #define X_B3 8
 #endif
@@ -14,17 +17,15 @@ inline constexpr unsigned warp = 32;
 
 // How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer registers.
 template <int Rank, class... T>
-inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? 6 : Rank > 2 ? X_B3 : 8;
+inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? X_B4 : Rank > 2 ? X_B3 : 8;
 
-// A row of an input. Its stride is hidden from the compiler, which would else keep each multiple in a register.
+// A row of an input, from its element `first` on.
 template <class T>
 struct strided {
   T* row;
   int first, stride;
 
-  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride) : row{row}, first{first}, stride{stride} {
-    asm volatile("" : "+r"(this->stride));
-  }
+  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride) : row{row}, first{first}, stride{unforeseen(stride)} {}
   CUDA_MDSPAN_INLINE T& operator()(int x) const { return row[(first + x) * stride]; }
 };
 
