@@ -18,8 +18,8 @@ struct subgrid {
 
   CUDA_MDSPAN_INLINE void limit_to(count_t most) { blocks = lesser(blocks, most); }
 
-  // Keeps every second block, or fourth, and so on, to leave at most `most`. They are spread over the grid, so
-  // that the idle ones come and go while others work.
+  // Keeps every second block, or fourth, and so on, to leave at most `most`. They are spread over the grid,
+  // so that the idle ones come and go while others work.
   CUDA_MDSPAN_INLINE void thin_to(count_t most) {
     int shift = greater(bit_width(blocks - 1) - bit_width(most), 0);
     shift += ((blocks - 1) >> shift) >= most;

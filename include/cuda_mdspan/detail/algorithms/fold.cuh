@@ -37,15 +37,13 @@ CUDA_MDSPAN_INLINE To copy_bits(const From& from) {
 template <class T>
 using bits_of = cuda::std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
 
-// Folds `value` into `*target` if that still holds `before`. One attempt does where nothing else writes there.
+// Folds `value` into `*target` if that still holds `before`. One attempt does where nothing else writes
+// there.
 template <class T, class Op>
 CUDA_MDSPAN_INLINE bool try_fold(T* target, T before, T value, Op& op) {
   using word = bits_of<T>;
   const T after = op(before, value);
   const word expected = copy_bits<word>(before);
-#ifdef X_PLAIN
-  if (X_PLAIN) { *target = after; return true; }
-#endif
   return atomicCAS(reinterpret_cast<word*>(target), expected, copy_bits<word>(after)) == expected;
 }
 

@@ -78,7 +78,8 @@ struct index_space {
 template <class Array, class = void>
 inline constexpr bool has_relaxed_strides = false;
 template <class Array>
-inline constexpr bool has_relaxed_strides<Array, cuda::std::void_t<decltype(&Array::mapping_type::strides)>> = true;
+inline constexpr bool has_relaxed_strides<Array, cuda::std::void_t<decltype(&Array::mapping_type::strides)>> =
+    true;
 
 template <class Array, class = void>
 inline constexpr bool has_strides = false;

@@ -30,8 +30,8 @@ CUDA_MDSPAN_INLINE void swap_if(bool condition, Integer& a, Integer& b) {
   b = condition ? old : b;
 }
 
-// Keeps the compiler from working out, ahead of a loop, all that follows from `value`. It would hold each result
-// in a register, and at more than 64 of those fewer blocks fit.
+// Keeps the compiler from working out, ahead of a loop, all that follows from `value`. It would hold each
+// result in a register, and at more than 64 of those fewer blocks fit.
 template <class Integer>
 CUDA_MDSPAN_INLINE Integer unforeseen(Integer value) {
   asm volatile("" : "+r"(value));

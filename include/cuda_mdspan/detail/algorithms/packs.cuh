@@ -35,11 +35,12 @@ CUDA_MDSPAN_INLINE int place_in_sector(T* address) {
 
 // How many narrow elements make a word of 4 bytes.
 template <class T>
-inline constexpr int word_length = is_packable<T> && sizeof(T) < 4 && alignof(T) == sizeof(T) ? 4 / sizeof(T) : 1;
+inline constexpr int word_length =
+    is_packable<T> && sizeof(T) < 4 && alignof(T) == sizeof(T) ? 4 / sizeof(T) : 1;
 
-template <class T, cuda::std::size_t... I>
-CUDA_MDSPAN_INLINE pack<T, sizeof...(I)> repeat(T& value, cuda::std::index_sequence<I...>) {
-  return {{(static_cast<void>(I), value)...}};
+template <class T, cuda::std::size_t... Places>
+CUDA_MDSPAN_INLINE pack<T, sizeof...(Places)> repeat(T& value, cuda::std::index_sequence<Places...>) {
+  return {{(static_cast<void>(Places), value)...}};
 }
 
 template <int Width, class T>

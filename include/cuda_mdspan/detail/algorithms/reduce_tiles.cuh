@@ -6,28 +6,21 @@
 #include <cuda_mdspan/detail/algorithms/tiles.cuh>
 #include <cuda_mdspan/detail/algorithms/traversal.cuh>
 
-#ifndef X_SPREAD
-#define X_SPREAD 0
-#endif
-#ifndef X_RUN
-#define X_RUN 1536
-#endif
-
 namespace cuda_mdspan::detail {
 
 // The output is the last array, and has a stride of zero along the reduced axes.
 template <int Rank, int Count>
 struct reduction_plan : tiling<Rank, Count, Count - 1> {
-  axis_list<Rank, Count> kept, reduced;  // Within a tile. `reduced` lacks the longest,
-  int longest;                    // which has a loop of its own.
-  int parts, lanes;               // How many threads share an output, and how many of them that loop.
-  unsigned first, end;            // This block's tiles.
-  unsigned depth;                 // So many tiles in a row have the same outputs.
+  axis_list<Rank, Count> kept, reduced; // Within a tile. `reduced` lacks the longest,
+  int longest;                          // which has a loop of its own.
+  int parts, lanes;                     // How many threads share an output, and how many of them that loop.
+  unsigned first, end;                  // This block's tiles.
+  unsigned depth;                       // So many tiles in a row have the same outputs.
 };
 
 template <class Lead, class... In, int Rank, int Count>
 CUDA_MDSPAN_INLINE void plan_reduction(reduction_plan<Rank, Count>& plan, const axes<Rank, Count>& order) {
-  constexpr int out = Count - 1, granule = sizeof(Lead) <= 8 && 8 % sizeof(Lead) == 0 ? sector_bytes / sizeof(Lead) : 1;
+  constexpr int out = Count - 1, granule = sector_length<Lead>;
   const int threads = threads_in_block();
   plan.start(order);
   // This has the axes along which the first input is broadcast too.
@@ -43,7 +36,8 @@ CUDA_MDSPAN_INLINE void plan_reduction(reduction_plan<Rank, Count>& plan, const 
   fit_tile<0, Lead, In...>(plan, [&](int capacity) {
     const int each = capacity / threads;
     plan.reset(capacity, threads);
-    plan.widen(all, X_RUN / sizeof(Lead), granule);
+    // First long runs of memory, then work for each thread, then outputs, and then whatever still fits.
+    plan.widen(all, 1536 / sizeof(Lead), granule);
     plan.widen(plan.reduced, each, 1);
     plan.widen(plan.arrays[out].by_stride, plan.all_positions, granule);
     plan.widen(all, plan.all_positions, granule);
@@ -86,7 +80,9 @@ CUDA_MDSPAN_INLINE void reduce_tile(const reduction_plan<Rank, Count>& plan,
     place<Count> at{{}, {output.slots[K] + first_slot(plan, tile, K, in)...}};
     if (rows.find(row, at)) {
       at.add(unit, lane);
-      const auto value = [&](int i) { return static_cast<T>(f(stored<In>(at.slots[K] + i * lanes * unit.slots[K])...)); };
+      const auto value = [&](int i) {
+        return static_cast<T>(f(stored<In>(at.slots[K] + i * lanes * unit.slots[K])...));
+      };
       int i = lane;
 #pragma unroll 1
       for (; i + 3 * lanes < length; i += 4 * lanes, at.add(unit, 4 * lanes)) {
@@ -119,9 +115,11 @@ CUDA_MDSPAN_INLINE void reduce_tiles(const axes<Rank, Count>& order, const subgr
   __syncthreads();
   const unsigned end = plan.end;
   const int part = thread / plan.outputs, column = thread - part * plan.outputs;
-  const int first_row = part / plan.lanes, lane = part - first_row * plan.lanes, row_step = plan.parts / plan.lanes;
+  const int first_row = part / plan.lanes, lane = part - first_row * plan.lanes,
+            row_step = plan.parts / plan.lanes;
 #pragma unroll 1
-  for (unsigned number = plan.first, turn = 0, left = plan.depth - number % plan.depth; number < end; left = plan.depth) {
+  for (unsigned number = plan.first, turn = 0, left = plan.depth - number % plan.depth; number < end;
+       left = plan.depth) {
     const tile_walk<Rank, Count, Count - 1> kept{plan, plan.tiles[turn], plan.kept};
     place<Count> output{};
     output.offsets[Count - 1] = kept.tile.offsets[Count - 1];

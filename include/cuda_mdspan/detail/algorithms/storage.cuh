@@ -26,12 +26,14 @@ CUDA_MDSPAN_INLINE void start_copy(int slot, const unsigned char* from, int byte
     if constexpr (Word == 16) {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(address), "r"(bytes));
     } else {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(address), "n"(Word), "r"(bytes));
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(address), "n"(Word),
+                   "r"(bytes));
     }
     return;
   }
 #endif
-  memcpy(__builtin_assume_aligned(shared_storage() + slot, Word), __builtin_assume_aligned(from, Word), bytes);
+  memcpy(__builtin_assume_aligned(shared_storage() + slot, Word), __builtin_assume_aligned(from, Word),
+         bytes);
 }
 
 // Waits for the copies that any thread of the block has started.

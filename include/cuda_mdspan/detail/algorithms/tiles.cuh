@@ -1,11 +1,8 @@
-// Brings a tile's inputs into shared memory, each in its own order.
+// Fits a tile into shared memory, walks through it, and brings its inputs there, each in its own order.
 #pragma once
 
 #include <cuda_mdspan/detail/algorithms/tiling.cuh>
 
-#ifndef X_WAVES
-#define X_WAVES 2
-#endif
 namespace cuda_mdspan::detail {
 
 // A plan lies at the end of the shared storage, and leaves the rest to the inputs.
@@ -24,7 +21,7 @@ inline constexpr int tile_capacity =
         ? (tile_bytes<Plan> - 96 * int{sizeof...(In)}) * 15 / 16 / (int{sizeof(In)} + ... + !sizeof...(In))
         : 0;
 
-// A block takes long to plan, so only enough take part to fill the GPU about twice.
+// A block takes long to plan, so only enough take part to fill the GPU so many times.
 CUDA_MDSPAN_INLINE unsigned planning_blocks(unsigned waves) {
   unsigned processors = 16;
 #ifdef __CUDA_ARCH__
@@ -47,6 +44,37 @@ CUDA_MDSPAN_INLINE void fit_tile(Plan& plan, Shape shape) {
     capacity = greater(plan.volume * (tile_bytes<Plan> - 128) / end, 1);
   }
 }
+
+// Numbers a tile's positions along some of its axes, the first fastest.
+template <int Rank, int Count, int Out>
+struct tile_walk {
+  using plan_type = tiling<Rank, Count, Out>;
+  const plan_type& plan;
+  const typename plan_type::tile& tile;
+  const axis_list<Rank, Count>& along;
+  int inner = along.count - 1;
+  place<Count> last = along.unit;
+
+  CUDA_MDSPAN_INLINE int count() const { return along.period * tile.sizes[along.last]; }
+
+  // Moves `at` to that position. Returns false if it lies beyond the array's edge.
+  CUDA_MDSPAN_INLINE bool find(int number, place<Count>& at) const {
+    if constexpr (Rank > 1) {
+#pragma unroll 1
+      for (int i = 0; i < inner; ++i) {
+        const auto x = plan.axes[along.at[i]];
+        const int rest = quotient(number, x.reciprocal), index = number - rest * x.span;
+        if (index >= tile.sizes[along.at[i]]) {
+          return false;
+        }
+        at.add(x.unit, index);
+        number = rest;
+      }
+    }
+    at.add(last, number);
+    return true;
+  }
+};
 
 // Calls visit(place, lane, lanes) for the rows of array k of which this thread has a share.
 template <int Rank, int Count, int Out, class Visit>
@@ -76,7 +104,7 @@ CUDA_MDSPAN_INLINE int first_slot(const Plan& plan, const typename Plan::tile& t
 // allocation, which is aligned. Nothing is read beyond the row's end.
 template <int Word, int Alignment>
 CUDA_MDSPAN_INLINE void start_row(int slot, const unsigned char* from, int bytes, int lane, int lanes) {
-  constexpr int Batch = Word < 16 ? 4 : 2;
+  constexpr int size = Word < 16 ? 4 : 2;
   const int first = lane * Word - (Alignment < Word ? slot & (Word - 1) : 0), step = lanes * Word;
   int left = bytes - first;
   slot += first, from += first;
@@ -84,9 +112,9 @@ CUDA_MDSPAN_INLINE void start_row(int slot, const unsigned char* from, int bytes
     start_copy<Word>(slot + left - rest, from + left - rest, rest);
   }
 #pragma unroll 1
-  for (; left >= Word; left -= Batch * step, slot += Batch * step, from += Batch * step) {
+  for (; left >= Word; left -= size * step, slot += size * step, from += size * step) {
 #pragma unroll
-    for (int b = 0; b < Batch; ++b) {
+    for (int b = 0; b < size; ++b) {
       if (b == 0 || left >= b * step + Word) {
         start_copy<Word>(slot + b * step, from + b * step);
       }
@@ -109,8 +137,9 @@ CUDA_MDSPAN_INLINE void start_loading(const tiling<Rank, Count, Out>& plan,
       if (has_small_words) {
         // A fixed number of lanes makes the steps constants. In a tiny block, one thread plays them all.
 #pragma unroll 1
-        for (; lane < X_LL; lane += lanes) {
-          start_row<alignment == 8 ? 8 : 4, alignment>(row.slots[k], from, length * size, lane, X_LL);
+        for (; lane < small_word_lanes; lane += lanes) {
+          start_row<alignment == 8 ? 8 : 4, alignment>(row.slots[k], from, length * size, lane,
+                                                       small_word_lanes);
         }
       } else {
         start_row<16, alignment>(row.slots[k], from, length * size, lane, lanes);

@@ -1,28 +1,12 @@
 // How arrays are cut into tiles, and where a tile's inputs lie in shared memory.
 //
-// A tile is a box that may span any number of axes, so that it holds long runs of every array's memory however
-// short their axes are. One thread works all this out, in shared memory, once for the block.
+// A tile is a box that may span any number of axes, so that it holds long runs of every array's memory
+// however short their axes are. One thread works all this out, in shared memory, once for the block.
 #pragma once
 
 #include <cuda_mdspan/detail/algorithms/boxes.cuh>
 #include <cuda_mdspan/detail/algorithms/packs.cuh>
 #include <cuda_mdspan/detail/algorithms/storage.cuh>
-
-#ifndef X_WORDS
-#define X_WORDS 8
-#endif
-#ifndef X_16
-#define X_16 256
-#endif
-#ifndef X_LL
-#define X_LL 8
-#endif
-#ifndef X_BREAK
-#define X_BREAK 64
-#endif
-#ifndef X_LANES
-#define X_LANES 8
-#endif
 
 namespace cuda_mdspan::detail {
 
@@ -54,6 +38,9 @@ struct axis_list {
 CUDA_MDSPAN_INLINE unsigned reciprocal_of(unsigned divisor) { return ~0u / divisor; }
 CUDA_MDSPAN_INLINE int quotient(int number, unsigned reciprocal) { return __umulhi(number + 1, reciprocal); }
 
+// So many threads share a row that is copied in words of less than 16 bytes.
+inline constexpr int small_word_lanes = 8;
+
 // `Out` says which of the `Count` arrays is the output.
 template <int Rank, int Count, int Out>
 struct tiling {
@@ -80,11 +67,12 @@ struct tiling {
   // While the block works on one tile, the next is located.
   struct tile {
     int starts[Rank + 1], sizes[Rank + 1];
-    int offsets[Count], lengths[Count], rows[Count];
+    int offsets[Count], lengths[Count], rows[Count]; // For each array: its corner, its run, and how many.
   } tiles[2];
 
   unsigned tile_count;
-  int volume, most_volume, outputs, most_outputs;
+  int volume, most_volume;   // A tile's positions,
+  int outputs, most_outputs; // and in a reduction, those along the axes that are kept.
 
   CUDA_MDSPAN_INLINE int stride(int k, int r) const { return axes[r].unit.offsets[k]; }
   CUDA_MDSPAN_INLINE int positions(const list& of) const { return of.period * axes[of.last].span; }
@@ -135,8 +123,10 @@ struct tiling {
       axis& x = axes[along.at[i]];
       const unsigned extent = x.extent, old = x.span, others = divide_small(volume, old);
       const bool is_limited = Out != 0 && x.unit.offsets[Out] != 0;
-      const unsigned other_outputs = is_limited ? divide_small(outputs, old) : 1, enough = divide_small_up(wanted, run);
-      const unsigned room = lesser(divide_small(most_volume, others), is_limited ? divide_small(most_outputs, other_outputs) : extent);
+      const unsigned other_outputs = is_limited ? divide_small(outputs, old) : 1,
+                     enough = divide_small_up(wanted, run);
+      const unsigned room = lesser(divide_small(most_volume, others),
+                                   is_limited ? divide_small(most_outputs, other_outputs) : extent);
       unsigned span = lesser(extent <= enough + enough / 2 ? extent : enough, room);
       if (span < extent) {
         const unsigned multiple = greater(granule >> (__ffs(run) - 1), 1u);
@@ -156,7 +146,8 @@ struct tiling {
     }
   }
 
-  // Sorts the tile's axes into array k's run and rows. The run takes no further axis once `is_enough(length)`.
+  // Sorts the tile's axes into array k's run and rows. The run takes no further axis once
+  // `is_enough(length)`.
   template <class IsEnough>
   CUDA_MDSPAN_INLINE void find_run(int k, bool may_have_gaps, IsEnough is_enough) {
     array& a = arrays[k];
@@ -177,24 +168,19 @@ struct tiling {
     }
   }
 
-  // Each thread should move a few words of a row, and a warp whole sectors.
-  CUDA_MDSPAN_INLINE void share_rows(int k, unsigned words) {
-    const int all = bit_width(words - 1), few = bit_width((words - 1) / X_WORDS);
-    arrays[k].lane_shift = lesser(greater(few, lesser(all, bit_width(X_LANES - 1))), bit_width(threads_in_block()) - 1);
-  }
-
   // Gives input k shared memory from byte `first` on, and returns where that ends.
   //
-  // An element keeps its place within a 4-byte word, so that rows are copied as whole words at any address.
-  // Rows lie an odd number of words apart, which spreads a column over the banks.
+  // An element keeps its place within a word, so that rows are copied as whole words at any address. Rows lie
+  // an odd number of words apart, which spreads a column over the banks. Words of 16 bytes take fewer
+  // instructions, and those of 4 less padding.
   __device__ __noinline__ int lay_out(int k, int size, int alignment, int first) {
     array& a = arrays[k];
-    // Threads that are neighbours along the run need no padding between them.
+    // Where neighbouring threads read across the run, it is cut wherever they would meet in one bank.
     const int first_axis = a.by_stride.at[0];
     const bool is_across = Out == 0 ? first_axis != 0 : stride(Out, first_axis) == 0;
-    find_run(k, false, [&](int length) { return is_across && length * size % X_BREAK == 0; });
+    find_run(k, false, [&](int length) { return is_across && length * size % 64 == 0; });
     const int length = positions(a.run) * size;
-    const int word = a.word = greater(alignment, length >= X_16 ? 16 : 4), mask = word - 1;
+    const int word = a.word = greater(alignment, length >= (is_across ? 256 : 48) ? 16 : 4), mask = word - 1;
     int pitch = a.stride * size;
 #pragma unroll 1
     for (int i = 0; i < a.run.count; ++i) {
@@ -212,7 +198,8 @@ struct tiling {
     }
     close(a.rows);
     a.origin = first + (a.stride < 0 ? (length - size + mask) & ~mask : 0);
-    a.lane_shift = lesser(word < 16 ? bit_width(X_LL - 1) : bit_width(length / 16 / 4), bit_width(threads_in_block()) - 1);
+    a.lane_shift = lesser(word < 16 ? bit_width(small_word_lanes - 1) : bit_width(length / 16 / 4),
+                          bit_width(threads_in_block()) - 1);
     return (first + pitch + 2 * mask + alignof(temp_storage) - 1) & -alignof(temp_storage);
   }
 
@@ -251,37 +238,6 @@ struct tiling {
       found.lengths[k] = arrays[k].run.period * found.sizes[arrays[k].run.last];
       found.rows[k] = arrays[k].rows.period * found.sizes[arrays[k].rows.last];
     }
-  }
-};
-
-// Numbers a tile's positions along some of its axes, the first fastest.
-template <int Rank, int Count, int Out>
-struct tile_walk {
-  using plan_type = tiling<Rank, Count, Out>;
-  const plan_type& plan;
-  const typename plan_type::tile& tile;
-  const axis_list<Rank, Count>& along;
-  int inner = along.count - 1;
-  place<Count> last = along.unit;
-
-  CUDA_MDSPAN_INLINE int count() const { return along.period * tile.sizes[along.last]; }
-
-  // Moves `at` to that position. Returns false if it lies beyond the array's edge.
-  CUDA_MDSPAN_INLINE bool find(int number, place<Count>& at) const {
-    if constexpr (Rank > 1) {
-#pragma unroll 1
-      for (int i = 0; i < inner; ++i) {
-        const auto x = plan.axes[along.at[i]];
-        const int rest = quotient(number, x.reciprocal), index = number - rest * x.span;
-        if (index >= tile.sizes[along.at[i]]) {
-          return false;
-        }
-        at.add(x.unit, index);
-        number = rest;
-      }
-    }
-    at.add(last, number);
-    return true;
   }
 };
 

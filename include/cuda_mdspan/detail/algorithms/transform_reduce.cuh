@@ -3,16 +3,6 @@
 #include <cuda_mdspan/detail/algorithms/reduce_tiles.cuh>
 #include <cuda_mdspan/detail/algorithms/traversal.cuh>
 
-#ifndef X_SHORT
-#define X_SHORT 12
-#endif
-#ifndef X_SHORTB
-#define X_SHORTB (Rank > 3 ? 2 : Rank > 2 ? 3 : 4)
-#endif
-#ifndef X_BLOCKS
-#define X_BLOCKS 2112
-#endif
-
 namespace cuda_mdspan {
 namespace detail {
 
@@ -69,8 +59,8 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const subgrid& grid,
 }
 
 template <class Out, class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, const Out& out, Op& op, T identity, F& f, const Lead& lead,
-                                   const In&... in) {
+CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, const Out& out, Op& op, T identity, F& f,
+                                   const Lead& lead, const In&... in) {
   T total = identity;
   const auto small = [&](axes_of<Lead, In...> order, const subgrid& part, element_of<Lead>* first,
                          element_of<In>*... rest) {
@@ -97,16 +87,18 @@ CUDA_MDSPAN_INLINE view<element_of<Out>, sizeof...(Axes)> broadcast(const Out& o
   using index = typename result::index_type;
   const typename result::extents_type extents(out.extent(Axes) == 1 ? index(lead.extent(Axes))
                                                                     : index(out.extent(Axes))...);
-  return {count_indices(out) ? first_element(out) : nullptr,
-          typename result::mapping_type(extents, {index(out.extent(Axes) == 1 ? 0 : stride_of(out, Axes))...})};
+  return {
+      count_indices(out) ? first_element(out) : nullptr,
+      typename result::mapping_type(extents, {index(out.extent(Axes) == 1 ? 0 : stride_of(out, Axes))...})};
 }
 
 // Where at most one short axis is reduced, a thread does all of that for a batch of outputs. Returns false,
 // having done nothing, otherwise. The output is the last array.
 template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
-CUDA_MDSPAN_INLINE bool reduce_short_axis(axes<Rank, Count> order, const subgrid& grid, cuda::std::index_sequence<K...>,
-                                          T* out, T identity, Op& op, F& f, In*... in) {
-  constexpr int size = X_SHORTB; const int longest = X_SHORT;
+CUDA_MDSPAN_INLINE bool reduce_short_axis(axes<Rank, Count> order, const subgrid& grid,
+                                          cuda::std::index_sequence<K...>, T* out, T identity, Op& op, F& f,
+                                          In*... in) {
+  constexpr int size = Rank > 3 ? 2 : Rank > 2 ? 3 : 4, longest = 12;
   int length = 1, steps[Count]{}, reduced = 0;
 #pragma unroll
   for (int r = 0; r < Rank; ++r) {
@@ -123,11 +115,14 @@ CUDA_MDSPAN_INLINE bool reduce_short_axis(axes<Rank, Count> order, const subgrid
     auto totals = next.template gather<T>(0, [&](int) { return identity; });
 #pragma unroll 1
     for (int i = 0; i < length; ++i) {
-      next.each([&](int b, const In&... values) { totals.at[b] = op(totals.at[b], static_cast<T>(f(values...))); },
-                next.load(in + i * steps[K], K)...);
+      next.each(
+          [&](int b, const In&... values) { totals.at[b] = op(totals.at[b], static_cast<T>(f(values...))); },
+          next.load(in + i * steps[K], K)...);
     }
     bool is_done[size];
-    next.each([&](int b) { is_done[b] = try_fold(out + next.offsets[Count - 1][b], before.at[b], totals.at[b], op); });
+    next.each([&](int b) {
+      is_done[b] = try_fold(out + next.offsets[Count - 1][b], before.at[b], totals.at[b], op);
+    });
     next.each([&](int b) {
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
       check_identity(op, identity, totals.at[b]);
@@ -161,14 +156,15 @@ CUDA_MDSPAN_INLINE void reduce_axes(const subgrid& grid, const Out& out, Op& op,
 /// Folds f(in(i...)...) into `out` with `op`, for every index.
 ///
 /// `out` has rank 0, or the inputs' rank with extent 1 on the axes to reduce. Its values take part, and are
-/// complete when the kernel has ended. Every thread of the launch must call this, with the same arrays. `op` is
-/// associative and commutative, and `identity` leaves its other operand unchanged.
+/// complete when the kernel has ended. Every thread of the launch must call this, with the same arrays. `op`
+/// is associative and commutative, and `identity` leaves its other operand unchanged.
 template <class Out, class Op, class F, class Lead, class... In>
 CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::value_type identity, F f,
                                          const Lead& lead, const In&... in) {
   using T = typename Out::value_type;
-  static_assert(Out::rank() == 0 || Out::rank() == Lead::rank(),
-                "the output of a reduction has rank 0, or the inputs' rank with extent 1 on the reduced axes");
+  static_assert(
+      Out::rank() == 0 || Out::rank() == Lead::rank(),
+      "the output of a reduction has rank 0, or the inputs' rank with extent 1 on the reduced axes");
   static_assert((sizeof(T) == 4 || sizeof(T) == 8) && alignof(T) == sizeof(T),
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
   detail::require_same_extents(lead, in...);
@@ -196,7 +192,8 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   if constexpr (Out::rank() == 0) {
     detail::reduce_all(grid, out, op, identity, f, lead, in...);
   } else {
-    detail::reduce_axes(grid, totals, op, identity, f, cuda::std::index_sequence_for<Lead, In...>{}, lead, in...);
+    detail::reduce_axes(grid, totals, op, identity, f, cuda::std::index_sequence_for<Lead, In...>{}, lead,
+                        in...);
   }
 }
 

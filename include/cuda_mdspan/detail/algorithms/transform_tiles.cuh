@@ -1,31 +1,8 @@
-// transform by way of tiles: where an input is stored in another order than the output, or has elements too
-// narrow to load one by one.
+// transform by way of tiles, for short axes and for elements too narrow to load one by one.
 #pragma once
 
 #include <cuda_mdspan/detail/algorithms/tiles.cuh>
 #include <cuda_mdspan/detail/algorithms/traversal.cuh>
-
-#ifndef X_SIDE
-#define X_SIDE 4
-#endif
-#ifndef X_SKEW
-#define X_SKEW 4
-#endif
-#ifndef X_SPREAD
-#define X_SPREAD 0
-#endif
-#ifndef X_GRAN
-#define X_GRAN 4
-#endif
-#ifndef X_LONG
-#define X_LONG 1024
-#endif
-#ifndef X_MIN
-#define X_MIN 2112
-#endif
-#ifndef X_TILES
-#define X_TILES 24
-#endif
 
 namespace cuda_mdspan::detail {
 
@@ -35,11 +12,11 @@ struct transform_plan : tiling<Rank, Count, 0> {
   unsigned reciprocal; // Of the period of the output's run.
   int overlap;         // How many positions of that run two tiles share.
   // The inputs' slots for the positions of one period of the output's run, and for the rest of a word.
-  short slots[Count > 1 ? Count - 1 : 1][longest_period + 3];
+  short slots[Count - 1][longest_period + 3];
 };
 
-// A sector that is written in part is first read from memory. So where the output's rows do not start on
-// sectors, tiles overlap, and each row is handed from one tile to the next where one of its sectors ends.
+// Where the output's rows do not start on sectors, tiles overlap, and each row is handed from one tile to the
+// next where one of its sectors ends. That does not pay if the overlap is large, or the rows are long.
 template <int Rank, int Count, class T>
 CUDA_MDSPAN_INLINE void skew_tiles(transform_plan<Rank, Count>& plan, T* out) {
   const auto& run = plan.arrays[0].run;
@@ -52,7 +29,7 @@ CUDA_MDSPAN_INLINE void skew_tiles(transform_plan<Rank, Count>& plan, T* out) {
   const int overlap = divide_up(sector_length<T>, run.period);
   plan.overlap = 0;
   if (plan.arrays[0].stride == 1 && plan.is_cut(run.last) && starts % sector_length<T> != 0 &&
-      X_SKEW * overlap <= x.span && plan.positions(run) * sizeof(T) <= X_LONG) {
+      4 * overlap <= x.span && plan.positions(run) * sizeof(T) <= 1024) {
     plan.overlap = overlap * run.period;
     x.step = x.span - overlap;
     x.tiles = divide_up(x.extent - overlap, x.step);
@@ -73,27 +50,31 @@ CUDA_MDSPAN_INLINE void order_tiles(transform_plan<Rank, Count>& plan) {
 }
 
 template <class... In, int Rank, int Count, class T>
-CUDA_MDSPAN_INLINE void plan_transform(transform_plan<Rank, Count>& plan, const axes<Rank, Count>& order, T* out) {
-  const int side = (sizeof(T) == 1 ? 192 : sizeof(T) == 2 ? 128 : sizeof(T) <= 4 ? 64 : 32) * X_SIDE / 4;
+CUDA_MDSPAN_INLINE void plan_transform(transform_plan<Rank, Count>& plan, const axes<Rank, Count>& order,
+                                       T* out) {
+  constexpr int side = sizeof(T) == 1 ? 192 : sizeof(T) == 2 ? 128 : sizeof(T) <= 4 ? 64 : 32;
   plan.start(order);
   fit_tile<1, In...>(plan, [&](int capacity) {
     plan.reset(capacity, capacity);
     plan.widen(plan.arrays[0].by_stride, side, sector_length<T>);
     int k = 0;
-    (plan.widen(plan.arrays[++k].by_stride, capacity / side, sector_length<In> * X_GRAN / 4 + (sector_length<In> < 4)), ...);
+    (plan.widen(plan.arrays[++k].by_stride, capacity / side, sector_length<In>), ...);
     plan.widen(plan.arrays[0].by_stride, plan.all_positions, sector_length<T>);
   });
   plan.find_run(0, true, [&](int length) { return length > plan.longest_period; });
   plan.close(plan.arrays[0].run), plan.close(plan.arrays[0].rows);
   skew_tiles(plan, out);
   const auto& run = plan.arrays[0].run;
-  plan.share_rows(0, divide_up(run.period * plan.axes[run.last].step, word_length<T>));
+  // Eight threads store a sector, and a row has more only if each still gets eight words.
+  const unsigned last_word = (run.period * plan.axes[run.last].step - 1) / word_length<T>;
+  plan.arrays[0].lane_shift = lesser(greater(bit_width(last_word / 8), lesser(bit_width(last_word), 3)),
+                                     bit_width(threads_in_block()) - 1);
   plan.reciprocal = reciprocal_of(run.period);
   order_tiles(plan);
 }
 
-template <int Rank, int Count, class T>
-CUDA_MDSPAN_INLINE void fill_slots(transform_plan<Rank, Count>& plan, T*) {
+template <class T, int Rank, int Count>
+CUDA_MDSPAN_INLINE void fill_slots(transform_plan<Rank, Count>& plan) {
   const tile_walk<Rank, Count, 0> run{plan, plan.tiles[0], plan.arrays[0].run};
 #pragma unroll 1
   for (int i = thread_in_block(); i < run.along.period + word_length<T> - 1; i += threads_in_block()) {
@@ -106,8 +87,8 @@ CUDA_MDSPAN_INLINE void fill_slots(transform_plan<Rank, Count>& plan, T*) {
   }
 }
 
-// Stores the whole words at i, i + step, ... of a row, and leaves i after them. result(i, w) is the element at
-// position i + w.
+// Stores the whole words at i, i + step, ... of a row, and leaves i after them. result(i, w) is the element
+// at position i + w.
 template <class T, class Result>
 CUDA_MDSPAN_INLINE void store_words(T* row, int& i, int step, int end, Result result) {
   constexpr int width = word_length<T>;
@@ -185,7 +166,7 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
   // A block should have several tiles to plan for, as long as enough blocks are left to fill the GPU.
   const unsigned about = order.count() / tile_capacity<plan_type, In...> + 1;
   grid.limit_to(2 * about);
-  grid.limit_to(greater(about / X_TILES, planning_blocks(X_WAVES)));
+  grid.limit_to(greater(about / 24, planning_blocks(2)));
   if (!grid.has_this_block()) {
     return;
   }
@@ -196,7 +177,7 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
     plan.locate(plan.tiles[0], block);
   }
   __syncthreads();
-  fill_slots(plan, out);
+  fill_slots<T>(plan);
   const unsigned count = plan.tile_count;
 #pragma unroll 1
   for (unsigned number = block, turn = 0; number < count; number += blocks, turn ^= 1) {

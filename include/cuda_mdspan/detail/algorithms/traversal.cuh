@@ -5,19 +5,16 @@
 #include <cuda_mdspan/detail/algorithms/packs.cuh>
 #include <cuda_mdspan/detail/algorithms/preconditions.cuh>
 
-#ifndef X_B4
-#define X_B4 6
-#endif
-#ifndef X_B3
-#define X_B3 8
-#endif
 namespace cuda_mdspan::detail {
 
 inline constexpr unsigned warp = 32;
 
-// How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer registers.
+// How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer
+// registers.
 template <int Rank, class... T>
-inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4 : Rank > 3 ? X_B4 : Rank > 2 ? X_B3 : 8;
+inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4
+                                  : Rank > 3                            ? 6
+                                                                        : 8;
 
 // A row of an input, from its element `first` on.
 template <class T>
@@ -25,7 +22,8 @@ struct strided {
   T* row;
   int first, stride;
 
-  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride) : row{row}, first{first}, stride{unforeseen(stride)} {}
+  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride)
+      : row{row}, first{first}, stride{unforeseen(stride)} {}
   CUDA_MDSPAN_INLINE T& operator()(int x) const { return row[(first + x) * stride]; }
 };
 
@@ -75,7 +73,8 @@ struct batch {
   template <int Width, class T>
   CUDA_MDSPAN_INLINE values<pack<T, Width>> load_packs(T* base, int k, bool repeats) const {
     if (repeats) {
-      return {*this, k, [&](int offset) { return repeat(base[offset], cuda::std::make_index_sequence<Width>{}); }};
+      return {*this, k,
+              [&](int offset) { return repeat(base[offset], cuda::std::make_index_sequence<Width>{}); }};
     }
     return {*this, k, [&](int offset) { return load_pack<Width>(base + offset, 0); }};
   }

@@ -1,0 +1,138 @@
+// transform in the output's order, with nothing kept in shared memory.
+//
+// Each loop loads a batch before it stores any of it. That is safe because an input is either the output
+// itself or apart from it.
+#pragma once
+
+#include <cuda_mdspan/detail/algorithms/traversal.cuh>
+
+namespace cuda_mdspan::detail {
+
+template <int Width, class T, class F, class... Packs>
+CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
+  pack<T, Width> result;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) {
+    result.at[i] = f(in.at[i]...);
+  }
+  return result;
+}
+
+// Returns false, having done nothing, if the arrays cannot all be aligned at once.
+template <class T, class F, class... In>
+CUDA_MDSPAN_INLINE bool transform_dense(count_t count, const subgrid& grid, T* out, F& f, In*... in) {
+  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 ? 2 : 4;
+  const count_t head = head_length<width>(out, count), packs = (count - head) / width;
+  if (!(is_aligned<width>(out + head) && ... && is_aligned<width>(in + head))) {
+    return false;
+  }
+  const auto result = [&](count_t i) {
+    return apply_to_packs<width, T>(f, load_pack<width>(in + head, i)...);
+  };
+  const auto whole = [&](count_t i, unsigned step) {
+    pack<T, width> results[size];
+#pragma unroll
+    for (int b = 0; b < size; ++b) {
+      results[b] = result(i + b * step);
+    }
+#pragma unroll
+    for (int b = 0; b < size; ++b) {
+      store_pack(out + head, i + b * step, results[b]);
+    }
+  };
+  visit_packs<size>(packs, grid, whole, [&](count_t i) { store_pack(out + head, i, result(i)); });
+  visit_ends(head, packs * width, count, grid, [&](count_t i) { out[i] = f(in[i]...); });
+  return true;
+}
+
+// Whether array k's rows along that axis are whole, aligned packs.
+template <int Width, int Rank, int Count, class T>
+CUDA_MDSPAN_INLINE bool has_packed_rows(const axes<Rank, Count>& order, int k, int axis, T* base) {
+  int starts = 0;
+  bool is_run = false;
+#pragma unroll
+  for (int r = 0; r < Rank; ++r) {
+    starts |= r == axis ? order.extents[r] : order.strides[k][r];
+    is_run |= r == axis && order.strides[k][r] == 1;
+  }
+  return is_run && starts % Width == 0 && is_aligned<Width>(base + order.starts[k]);
+}
+
+// Returns false, having done nothing, unless every row is whole packs, or in an input repeats one element.
+template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
+CUDA_MDSPAN_INLINE bool transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
+                                              cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
+  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 || width > 8 || Rank > 2 ? 2 : 4;
+  if constexpr (Rank > 1 && width > 1) {
+    if ((has_packed_rows<width>(order, 0, 0, out) && ... &&
+         (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)))) {
+      order.extents[0] /= width;
+      ((order.strides[0][0] *= width), ..., (order.strides[K + 1][0] *= width));
+      visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
+        next.each(
+            [&](int b, const pack<In, width>&... values) {
+              store_pack(out + next.offsets[0][b], 0, apply_to_packs<width, T>(f, values...));
+            },
+            next.template load_packs<width>(in, K + 1, order.strides[K + 1][0] == 0)...);
+      });
+      return true;
+    }
+  }
+  return false;
+}
+
+// How many elements of a row each thread has in flight.
+template <int Rank, class... In>
+inline constexpr int row_batch_size =
+    (sizeof(In) + ... + 0) == 1 && Rank < 4 ? 16 : batch_size<Rank - 1, In...>;
+
+template <class... In, int Rank, int Count>
+CUDA_MDSPAN_INLINE bool has_long_rows(const axes<Rank, Count>& order) {
+  return order.strides[0][0] == 1 && order.extents[0] >= int{warp} * row_batch_size<Rank, In...> &&
+         threads_in_block() % warp == 0;
+}
+
+// A warp takes a piece of a long row at a time. The pieces are cut where the cache lines of `out` are, so
+// that no sector is written in two parts.
+template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
+CUDA_MDSPAN_INLINE void transform_long_rows(const axes<Rank, Count>& order, const subgrid& grid,
+                                            cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
+  constexpr int size = row_batch_size<Rank, In...>;
+  constexpr unsigned line = sizeof(T) <= 4 ? warp : sizeof(T) <= 8 ? 16 : 8, piece = warp * size;
+  const unsigned length = order.extents[0], phase = reinterpret_cast<cuda::std::uintptr_t>(out) / sizeof(T);
+  unsigned sizes[Rank];
+#pragma unroll
+  for (int r = 0; r < Rank; ++r) {
+    sizes[r] = r == 0 ? (length + line + piece - 2) / piece : order.extents[r];
+  }
+  index_space<unsigned, Rank>(sizes).visit(
+      grid.thread() / warp, grid.threads() / warp, [&](position<unsigned, Rank> at) {
+        const unsigned place = at.index[0] * piece + thread_in_block() % warp;
+        at.index[0] = 0;
+        // Before the row's start this wraps, and so is past its end.
+        at.index[0] = place - (phase + order.offset(0, at.index)) % line;
+        batch<1, size> next;
+#pragma unroll
+        for (int b = 0; b < size; ++b) {
+          next.offsets[0][b] = b * warp;
+          next.exists[b] = b == 0 ? at.index[0] < length : int(length - at.index[0]) > b * int{warp};
+        }
+        T* to = out + order.offset(0, at.index);
+        next.each([&](int b, const In&... value) { to[b * warp] = f(value...); },
+                  next.template gather<cuda::std::remove_cv_t<In>>(0, [&](unsigned steps) -> In& {
+                    return in[int(order.offset(K + 1, at.index) + steps * order.strides[K + 1][0])];
+                  })...);
+      });
+}
+
+template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
+CUDA_MDSPAN_INLINE void transform_batches(const axes<Rank, Count>& order, const subgrid& grid,
+                                          cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
+  constexpr int size = batch_size<Rank, In...>;
+  visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
+    next.each([&](int b, const In&... value) { out[next.offsets[0][b]] = f(value...); },
+              next.load(in, K + 1)...);
+  });
+}
+
+} // namespace cuda_mdspan::detail
