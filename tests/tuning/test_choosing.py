@@ -95,6 +95,14 @@ def test_keywords_and_positions_are_one_kind(target, xp):
         fast(x, z=y)
 
 
+def test_keywords_are_refused_where_a_candidate_has_them_in_another_order(target, xp):
+    source = "__global__ void {}(float* y, float {}, float {}) {{ *y = a - b; }}\n"
+    get = cm.Module(source.format("ab", *"ab") + source.format("ba", *"ba"), target=target).get_kernel
+    fast = cm.autotune([get("ab")[1, 1, None, 1 << 30], get("ba")[1, 1]])
+    with pytest.raises(cm.ArgumentError, match="candidate 1 has its parameter b in another place"):
+        fast(ones(xp, 1), a=3.0, b=1.0)
+
+
 def test_the_fields_of_a_struct_make_its_kind(target, xp, tunings):
     fast, job = tuned("run_job", target), dataclasses.make_dataclass("Job", ["x", "y", "a"])
     for size in (8, 64, 8, 64):

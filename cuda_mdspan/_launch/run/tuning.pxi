@@ -128,7 +128,18 @@ cdef class TunerBase(KernelBase):
         self.candidates, self.name = candidates, (<Launcher?>candidates[0]).kernel.name
 
     def _parameter_names(self):
-        return (<Launcher>self.candidates[0]).kernel._parameter_names()
+        """Those of the first candidate. Keywords are bound by them, so no other may have one elsewhere."""
+        cdef KernelBase kernel, first = (<Launcher>self.candidates[0]).kernel
+        for number, candidate in enumerate(self.candidates):
+            kernel = (<Launcher>candidate).kernel
+            if kernel.positions is None:
+                kernel.set_names(kernel._parameter_names())
+            for name, at in kernel.positions.items():
+                if first.positions.get(name, at) != at:
+                    raise ArgumentError(
+                        f"autotune(): candidate {number} has its parameter {name} in another place than candidate 0 "
+                        "has, so keywords are ambiguous.")
+        return first.names
 
     def _launch_traced(self, framework, launcher, args):
         raise Undecided()
