@@ -14,7 +14,8 @@ from cuda_mdspan._frameworks.arrays import check_fill
 from cuda_mdspan._launch.gpu.memory import wait_for
 from cuda_mdspan._launch.gpu.staging import as_numpy
 from cuda_mdspan._launch.native import Trial, copy_from_array
-from cuda_mdspan._model.refusals import ArrayInfo
+from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.refusals import ArrayInfo, Refusal
 from cuda_mdspan._model.signature import Parameter
 from cuda_mdspan._targets import Bench
 
@@ -116,7 +117,10 @@ class Copies:
                 wait_for(fill.stream, "Reading a fill")
                 target[...] = self._fetch(fill).view(target.dtype).reshape(target.shape)
 
-        copy_from_array("The fill of an output()", result.fill, take)
+        try:
+            copy_from_array("The fill of an output()", result.fill, take)
+        except ArgumentError as error:  # Its own library may yet copy it, as torch does a lazy conjugate.
+            raise Refusal("fill", "cannot be read for trials", str(error)) from None
         return contents
 
     def _fetch(self, array: ArrayInfo) -> np.ndarray[Any, Any]:

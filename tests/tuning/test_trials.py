@@ -61,6 +61,11 @@ class TestOneLaunch:
         with pytest.raises(cm.LaunchError, match=r"leaves 8 at \[7\] of argument 2 \(y\), not 2.5"):
             variants("copy", target, 2, 1)(x, cm.output(fill=start), 0)
 
+    def test_a_fill_that_only_its_library_can_read_is_used(self, target):
+        torch = pytest.importorskip("torch")
+        negated = torch.tensor([1j, 2j], device=target).conj().imag
+        assert tuned("add", target)(torch.ones(2, device=target), cm.output(fill=negated)).tolist() == [0, -1]
+
     def test_a_texture_is_read_in_trials(self, target, xp):
         fast, y = tuned("add_sampled", target), xp.ones(8, np.float32)
         fast(cm.Texture(X, filter="nearest"), y)
