@@ -5,7 +5,9 @@ import threading
 import numpy as np
 import pytest
 import stand_in
-from stand_in import DeviceArray, address_in, held, launches, new_stream, on
+from cuda.bindings import driver
+from cuda.core import Stream
+from stand_in import DeviceArray, address_in, call, held, launches, new_stream, on
 from support import module
 
 import cuda_mdspan as cm
@@ -84,3 +86,14 @@ def test_trials_wait_for_the_producer_and_stay_out_of_a_capture():
     tuning.join()
     assert {each.grid[0] for each in launches()} == {2, 3}
     assert captured() == [2]
+
+
+def test_trials_are_timed_on_a_stream_of_a_context_that_is_not_current():
+    x, y = DeviceArray(), DeviceArray()
+    call(driver.cuCtxCreate, None, 0, 0)
+    stream = Stream.from_handle(int(call(driver.cuStreamCreateWithPriority, 1, 0)))
+    call(driver.cuCtxPopCurrent)
+    module(SOURCE).get_kernel("scale")[1, 32, stream](x, y, 0)
+    tuned(5, 4, stream=stream)(x, y, 0)
+    assert launches()[-1].grid[0] == 4
+    assert stand_in.current_device() is None

@@ -76,8 +76,7 @@ class GpuBench:
 
     def time(self, reset: Callable[[], None], launches: Sequence[Callable[[], None]]) -> list[float]:
         while len(self._events) < 2 * len(launches):
-            status, event = driver.cuEventCreate(0)
-            check_status(status, "Creating an event")
+            event = _new_event(self._stream)
             self._cleanup.callback(driver.cuEventDestroy, event)
             self._events.append(event)
         pairs = list(zip(self._events[::2], self._events[1::2], strict=True))[: len(launches)]
@@ -90,6 +89,19 @@ class GpuBench:
             check_status(driver.cuEventRecord(end, self._stream)[0], "Timing a trial")
         self.wait()
         return [_seconds_between(start, end) for start, end in pairs]
+
+
+def _new_event(stream: int) -> Any:
+    """An event serves only the streams of its own context, which need not be the current one."""
+    status, context, _ = driver.cuStreamGetCtx_v2(stream)
+    check_status(status, "Finding the stream's context")
+    check_status(driver.cuCtxPushCurrent(context)[0], "Entering the stream's context")
+    try:
+        status, event = driver.cuEventCreate(0)
+    finally:
+        driver.cuCtxPopCurrent()
+    check_status(status, "Creating an event")
+    return event
 
 
 def _seconds_between(start: Any, end: Any) -> float:
