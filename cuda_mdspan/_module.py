@@ -192,7 +192,7 @@ class Module:
     def _identity(self) -> bytes:
         return self._catalog.identity
 
-    def _changeable_variable(self, leads_to_writes: Callable[[Parameter], bool]) -> str | None:
+    def _changeable_variable(self, leads_to_writes: Callable[[Parameter, bytes], bool]) -> str | None:
         with no_fork(), self._lock:
             return self._catalog.variables.find_changeable(leads_to_writes)
 

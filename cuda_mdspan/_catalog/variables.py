@@ -69,13 +69,17 @@ class Variables:
         """Whether a kernel could change any of them. It may compile."""
         return not all(self.are_const([name for name, is_fixed in self.is_read_only.items() if not is_fixed]))
 
-    def find_changeable(self, leads_to_writes: Callable[[Parameter], bool]) -> str | None:
-        """One that kernels may write, or that was set and whose type `leads_to_writes`. It may compile."""
+    def find_changeable(self, leads_to_writes: Callable[[Parameter, bytes], bool]) -> str | None:
+        """One that kernels may write, or that holds a surface or what `leads_to_writes`. It may compile."""
         names = [name for name, is_fixed in self.is_read_only.items() if not is_fixed]
         for name, is_const in zip(names, self.are_const(names), strict=True):
             if not is_const and any(image.may_write(name) for image, _ in self._images):
                 return name
-        return next((name for name in self.values if leads_to_writes(self._type(name).item)), None)
+        for name, data in self.values.items():
+            has_surface = any(each.is_surface for each in self.arrays.get(name, ()))
+            if has_surface or leads_to_writes(self._type(name).item, data):
+                return name
+        return None
 
     def _find_written(self, image: Image, symbols: dict[str, str]) -> str | None:
         """One of a new image's variables that an earlier image has too, and that kernels may write."""

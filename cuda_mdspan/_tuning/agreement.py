@@ -47,7 +47,7 @@ def find_difference(
 ) -> Difference | None:
     """`expected` and `found` are the bytes of an array of `given` elements, passed for `parameter`."""
     element = given if parameter.element.kind is Kind.OPAQUE else parameter.element
-    runs = list(_fields(parameter.record, 0) if parameter.record else _numbers(element, 0))
+    runs = list(runs_of(parameter.record, 0) if parameter.record else _numbers(element, 0))
     count = len(expected) // element.size
     rows = [each[: count * element.size].reshape(count, element.size) for each in (expected, found)]
     for start in range(0, count, _CHUNK):
@@ -60,17 +60,17 @@ def find_difference(
     return None
 
 
-def _fields(value: Parameter, offset: int) -> Iterator[tuple[int, Element, int]]:
+def runs_of(value: Parameter, offset: int) -> Iterator[tuple[int, Element, int]]:
     """As `_numbers`, for a struct. Its padding is left out, since a kernel may put anything there."""
     if value.element.lanes or value.form not in (Form.STRUCT, Form.ARRAY):
         is_number = value.form in (Form.VALUE, Form.STRUCT, Form.ARRAY)
         yield from _numbers(value.element if is_number else Element(Kind.RECORD, value.size), offset)
     elif value.form is Form.ARRAY:
         for index in range(value.count):
-            yield from _fields(value.fields[0], offset + index * value.fields[0].size)
+            yield from runs_of(value.fields[0], offset + index * value.fields[0].size)
     else:
         for field in value.fields:
-            yield from _fields(field, offset + field.offset)
+            yield from runs_of(field, offset + field.offset)
 
 
 def _numbers(element: Element, offset: int) -> Iterator[tuple[int, Element, int]]:

@@ -1,10 +1,14 @@
 """Whether copies of a call's arrays hold all that its kernel may write."""
 
+import functools
 from typing import Any
+
+import numpy as np
 
 from cuda_mdspan._launch.native import Trial
 from cuda_mdspan._model.elements import Element, Kind
 from cuda_mdspan._model.signature import Form, Parameter
+from cuda_mdspan._tuning.agreement import runs_of
 
 _ADDRESS_BYTES = 8
 
@@ -19,7 +23,7 @@ def require_safe(kernel: Any, trial: Trial) -> None:
         raise Untunable(
             f"{kernel.name} came from Kernel.from_core, so the variables that it writes are unknown"
         )
-    if name := module._changeable_variable(_leads_to_writes):
+    if name := module._changeable_variable(functools.partial(_value_leads_to_writes, trial)):
         raise Untunable(
             f"its module's kernels may write to or through the variable {name}. "
             "Declare that const or __constant__, or pass it as an argument"
@@ -29,12 +33,25 @@ def require_safe(kernel: Any, trial: Trial) -> None:
             raise Untunable(f"the elements of {trial.label(leaf)} may be addresses of memory that is written")
         if parameter.needs_managed and parameter.writable:
             raise Untunable(f"{trial.label(leaf)} needs managed memory, which a copy of it would not be")
-    for leaf, parameter, is_address in trial.others():
-        if is_address or _leads_to_writes(parameter):
+    for leaf, parameter, data in trial.others():
+        if data is None or _value_leads_to_writes(trial, parameter, data):
             raise Untunable(
                 f"{trial.label(leaf)} may lead to memory that is written, and gives no array to copy. "
                 "Pass an array, or declare what it points to const"
             )
+
+
+def _value_leads_to_writes(trial: Trial, item: Parameter, data: bytes) -> bool:
+    """By the type of the items in `data`, or because an integer in them is seen to be an address."""
+    if _leads_to_writes(item):
+        return True
+    for offset, number, length in runs_of(item, 0):
+        if number.kind in (Kind.INT, Kind.UINT) and number.size == _ADDRESS_BYTES:
+            shape, strides = (len(data) // item.size, length), (item.size, number.size)
+            integers = np.ndarray(shape, np.uint64, data, offset, strides)
+            if any(map(trial.is_address, np.unique(integers).tolist())):
+                return True
+    return False
 
 
 def _leads_to_writes(value: Parameter) -> bool:

@@ -1,6 +1,8 @@
 """What trials ask of the driver. On the stand-in no kernel runs, and a launch takes a microsecond a block."""
 
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,6 +88,18 @@ def test_trials_wait_for_the_producer_and_stay_out_of_a_capture():
     tuning.join()
     assert {each.grid[0] for each in launches()} == {2, 3}
     assert captured() == [2]
+
+
+def test_a_surface_in_a_variable_is_written_once(monkeypatch):
+    class SurfaceObject:
+        ptr = 3
+
+    monkeypatch.setitem(sys.modules, "cupy.cuda.texture", SimpleNamespace(SurfaceObject=SurfaceObject))
+    holder = cm.Module("__constant__ cudaSurfaceObject_t s; __global__ void k() { surf1Dwrite(1, s, 0); }")
+    holder.set_global("s", SurfaceObject())
+    with pytest.warns(RuntimeWarning, match="the variable s"):
+        cm.autotune([holder.get_kernel("k")[1, 1]] * 2)()
+    assert len(launches()) == 1
 
 
 def test_trials_are_timed_on_a_stream_of_a_context_that_is_not_current():

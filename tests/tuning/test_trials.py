@@ -199,6 +199,12 @@ class TestAgreement:
 
 
 VARIABLES = "__constant__ float* where;\n__global__ void bump() { *where += 1; }"
+INTEGERS = """
+__constant__ unsigned long long where[2];
+struct Place { int step; unsigned long long where; };
+__global__ void by_variable() { *reinterpret_cast<float*>(where[1]) += 1; }
+__global__ void by_record(Place place) { *reinterpret_cast<float*>(place.where) += place.step; }
+"""
 COUNTER = "__device__ int calls;\n__global__ void call() { atomicAdd(&calls, 1); }"
 
 
@@ -218,6 +224,16 @@ class TestWhatCannotBeCopied:
             fast(*args)
         assert float(whole.sum()) == 2
         assert (fast.choices[0].best, fast.choices[0].seconds) == (0, (None, None))
+
+    def test_an_address_in_an_integer_of_a_record_or_a_variable_is_written_once(self, target, xp):
+        holder, y = cm.Module(INTEGERS, target=target), xp.zeros(1 << 16, np.float32)
+        record = np.array((1, address_of(y)), np.dtype([("step", "i4"), ("where", "u8")], align=True))
+        with pytest.warns(RuntimeWarning, match=r"argument 1 \(place\)"):
+            cm.autotune([holder.get_kernel("by_record")[1, 1]] * 2)(record[()])
+        holder.set_global("where", [7, address_of(y)])
+        with pytest.warns(RuntimeWarning, match="the variable where"):
+            cm.autotune([holder.get_kernel("by_variable")[1, 1]] * 2)()
+        assert float(y[0]) == 2
 
     def test_the_address_of_what_is_const_is_safe(self, target, xp):
         fast, x, y = tuned("add_pointed", target), xp.asarray(X), xp.ones(8, np.float32)

@@ -50,6 +50,10 @@ cdef inline bint is_texture(Category category) noexcept:
     return TEXTURE <= category <= CUPY_TEXTURE
 
 
+cdef bint is_surface(object value) except -1:
+    return "Surface" in type(value).__name__
+
+
 cdef int check_open(const Argument* argument) except -1:
     value = <object>argument.value
     if argument.category == TEXTURE and (<TextureBase>value)._copies is None:

@@ -26,6 +26,10 @@ cdef class Fixed:
     def is_on_host(self):
         return self.array.memory == HOST
 
+    @property
+    def is_surface(self):
+        return isinstance(self.source, TextureHandle) and is_surface((<TextureHandle>self.source).owner)
+
 
 cdef Fixed fix_argument(Call call, int index):
     global last_serial

@@ -93,23 +93,21 @@ cdef class Trial:
         return found
 
     def others(self):
-        """For each leaf that is no array and not all zeros: its index, its Parameter, and whether its value is
-        seen to lead to memory though its type does not say so."""
+        """For each leaf that is no array and not all zeros: its index, its Parameter, and its bytes,
+        which are None for a surface."""
         cdef const Argument* argument
         found = []
         for index in range(self.call.count):
             argument = &self.call.arguments[index]
             data = (self.call.data.data() + argument.offset)[:argument.leaf.size]
             if is_texture(argument.category):
-                if "Surface" in type(<object>argument.value).__name__:
-                    found.append((index, <object>argument.leaf.source, True))
+                if is_surface(<object>argument.value):
+                    found.append((index, <object>argument.leaf.source, None))
             elif argument.outcome != READ and any(data):
-                is_wide = not argument.leaf.takes_array and is_integer(argument.leaf.element.kind) and len(data) == 8
-                found.append((
-                    index, <object>argument.leaf.source, is_wide and self.is_address(int.from_bytes(data, "little"))))
+                found.append((index, <object>argument.leaf.source, data))
         return found
 
-    cdef bint is_address(self, uintptr_t number) except -1:
+    def is_address(self, uintptr_t number):
         if self.function.memory == HOST:
             return number >= LOWEST_HOST_ADDRESS and msync(<void*>(number - number % getpagesize()), 1, MS_ASYNC) == 0
         return is_pinned(number)
