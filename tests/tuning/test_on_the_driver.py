@@ -1,11 +1,15 @@
 """What trials ask of the driver. On the stand-in no kernel runs, and a launch takes a microsecond a block."""
 
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import stand_in
-from stand_in import DeviceArray, address_in, held, launches, new_stream, on
+from cuda.bindings import driver
+from cuda.core import Stream
+from stand_in import DeviceArray, address_in, call, held, launches, new_stream, on
 from support import module
 
 import cuda_mdspan as cm
@@ -84,3 +88,26 @@ def test_trials_wait_for_the_producer_and_stay_out_of_a_capture():
     tuning.join()
     assert {each.grid[0] for each in launches()} == {2, 3}
     assert captured() == [2]
+
+
+def test_a_surface_in_a_variable_is_written_once(monkeypatch):
+    class SurfaceObject:
+        ptr = 3
+
+    monkeypatch.setitem(sys.modules, "cupy.cuda.texture", SimpleNamespace(SurfaceObject=SurfaceObject))
+    holder = cm.Module("__constant__ cudaSurfaceObject_t s; __global__ void k() { surf1Dwrite(1, s, 0); }")
+    holder.set_global("s", SurfaceObject())
+    with pytest.warns(RuntimeWarning, match="the variable s"):
+        cm.autotune([holder.get_kernel("k")[1, 1]] * 2)()
+    assert len(launches()) == 1
+
+
+def test_trials_are_timed_on_a_stream_of_a_context_that_is_not_current():
+    x, y = DeviceArray(), DeviceArray()
+    call(driver.cuCtxCreate, None, 0, 0)
+    stream = Stream.from_handle(int(call(driver.cuStreamCreateWithPriority, 1, 0)))
+    call(driver.cuCtxPopCurrent)
+    module(SOURCE).get_kernel("scale")[1, 32, stream](x, y, 0)
+    tuned(5, 4, stream=stream)(x, y, 0)
+    assert launches()[-1].grid[0] == 4
+    assert stand_in.current_device() is None
