@@ -67,7 +67,7 @@ def interleave(
 def on_device(torch: Any, cases: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
     """The median seconds that the GPU spends on each case, which runs on torch's current stream.
 
-    They take turns. Each timing is of several calls that wait behind others, so the host's cost is no part of it.
+    They take turns. The timed calls wait behind others, so the host's cost is no part of it.
     """
     calls, marks = 4, {name: [] for name in cases}
     for _ in range(rounds):

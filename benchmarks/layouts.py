@@ -109,11 +109,13 @@ def list_cases() -> list[Case]:
             for kind, row in table.items():
                 cases += [Case(kind + suffix, row[odd], row[2], dtype, target) for dtype in SIZES]
         for dtype, to in CONVERSIONS:
-            kind, cut = ("HWC to CHW", permuted(2, 0, 1)) if odd else ("contiguous", whole)
+            kind, cut = ("HWC to CHW", permuted(2, 0, 1)) if odd else ("converted", whole)
             cases.append(Case(kind + suffix, (0, 0, 3), cut, dtype, to=to))
         for kind, (*shapes, axes) in SUMS.items():
-            cases += [Case(kind + suffix, shapes[odd], whole, each, reduced=axes) for each in ("float32", "float16")]
-    return sorted(cases, key=lambda case: (bool(case.reduced), case.kind))
+            cases += [
+                Case(kind + suffix, shapes[odd], whole, each, reduced=axes) for each in ("float32", "float16")
+            ]
+    return sorted(cases, key=lambda case: (bool(case.reduced), case.kind.lower()))
 
 
 def make_arrays(torch: Any, case: Case) -> tuple[Any, tuple[Any, ...]]:
@@ -195,7 +197,9 @@ def for_each_index(torch: Any) -> Iterator[Result]:
     base = seconds.pop("extents")
     for name, value in seconds.items():
         rate = 2 * x.nbytes / value / 1e9
-        yield Result("for_each_index over an array", name, rate, "GB/s", base / value, "C order", at_least=0.9)
+        yield Result(
+            "for_each_index over an array", name, rate, "GB/s", base / value, "C order", at_least=0.9
+        )
 
 
 def run() -> Iterator[Result]:
@@ -213,7 +217,15 @@ def run() -> Iterator[Result]:
         seconds = on_device(torch, runs)
         for who, value in seconds.items():
             group, target = "Sums" if case.reduced else "Layouts", case.target if who == "ours" else None
-            yield Result(group, f"{case}: {who}", moved / value / 1e9, "GB/s", moved / value / copy, "copy", at_least=target)
+            yield Result(
+                group,
+                f"{case}: {who}",
+                moved / value / 1e9,
+                "GB/s",
+                moved / value / copy,
+                "copy",
+                at_least=target,
+            )
         if not case.reduced:
             gains.append(seconds["torch.compile"] / seconds["ours"])
     mean = statistics.geometric_mean(gains)

@@ -1,5 +1,6 @@
 """Pictures of the benchmarks' results. Each is left out if its results are missing."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ def plot(results: Sequence[Result], folder: Path, gpu: str) -> None:
         groups[result.group].append(result)
     for name, draw, chosen in (
         ("launch", _launch, [group for group in groups if group == "One launch"]),
-        ("bandwidth", _bandwidth, [group for group in groups if group.startswith("float32")][:1]),
+        ("bandwidth", _bandwidth, [group for group in groups if group in ("Layouts", "Sums")]),
         ("graphs", _throughput, [group for group in groups if group.startswith("Kernels per second")]),
     ):
         if chosen:
@@ -55,14 +56,20 @@ def _launch(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
 
 
 def _bandwidth(figure: Figure, groups: list[list[Result]], gpu: str) -> None:
-    axes, series = figure.subplots(), _by_series(groups[0])
-    cases = list(series["ours"])
-    for number, (who, rows) in enumerate(series.items()):
-        places = [cases.index(case) + 0.27 * (number - 1) for case in rows]
-        shares = [100 * row.ratio for row in rows.values()]
-        axes.bar_label(axes.bar(places, shares, 0.27, label=who, color=COLOURS[who]), fmt="%.0f", fontsize=8)
-    axes.set_xticks(range(len(cases)), [case.replace(" ", "\n", 1) for case in cases])
-    axes.set(ylabel="% of a device-to-device copy", title=f"{groups[0][0].group} ({gpu})")
+    """A bar for each kind of case, and a dot for each of its types and sizes."""
+    axes = figure.subplots()
+    shares: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for result in (result for group in groups for result in group):
+        kind, who = result.case.partition(",")[0], result.case.rpartition(": ")[2]
+        shares[who][f"sum: {kind}" if result.group == "Sums" else kind].append(100 * result.ratio)
+    for number, (who, kinds) in enumerate(shares.items()):
+        places = [place + 0.4 * number - 0.2 for place in range(len(kinds))]
+        means = [statistics.geometric_mean(values) for values in kinds.values()]
+        axes.bar(places, means, 0.4, label=who, color=COLOURS[who.partition(".")[0]])
+        for place, values in zip(places, kinds.values(), strict=True):
+            axes.plot([place] * len(values), values, ".", color=COLOURS["floor"], markersize=3)
+    axes.set_xticks(range(len(shares["ours"])), list(shares["ours"]), rotation=35, ha="right", fontsize=8)
+    axes.set(ylabel="% of a device-to-device copy", title=f"Arrays of 280 MB, at even and odd sizes ({gpu})")
     figure.legend(loc="outside right upper", frameon=False)
 
 

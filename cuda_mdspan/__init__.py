@@ -1,7 +1,7 @@
 """A checked, mdspan-aware kernel launch for cuda.core.
 
-`Module` compiles CUDA C++, its `get_kernel` gives a `Kernel`, and ``kernel[grid, block](*args)`` launches that
-on CuPy, torch, JAX or NumPy arrays. With no GPU, set ``CUDA_MDSPAN_TARGET=cpu``.
+`Module` compiles CUDA C++, its `get_kernel` gives a `Kernel`, and ``kernel[grid, block](*args)`` launches
+that on CuPy, torch, JAX or NumPy arrays. With no GPU, set ``CUDA_MDSPAN_TARGET=cpu``.
 """
 
 from cuda_mdspan import _legacy  # noqa: F401

@@ -15,7 +15,7 @@ using result = shaped<float, 'n'>;
 
 template <class F> __device__ void each(size_t n, F f) {
   if (threadIdx.y || threadIdx.z) return;
-  if (blockDim.z == 2 && threadIdx.x == 0) for (volatile int spin = 0; spin < 300000;) spin = spin + 1;
+  if (blockDim.z == 2 && threadIdx.x == 0) for (auto start = clock64(); clock64() - start < 1000000;) {}
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) f(i);
 }
 __global__ void add(input x, result y) { each(y.size(), [&](auto i) { y(i) += x(i); }); }

@@ -109,7 +109,9 @@ def test_for_each_index_takes_an_array_in_the_order_of_its_memory(get, xp, laid,
     np.testing.assert_array_equal(stored, np.arange(stored.size) % np.prod(geometry))
 
 
-@pytest.mark.parametrize(("rank", "dtypes"), [(2, "u1 u1"), (3, "u1 u1"), (3, "f4 u1"), (4, "i2 f8"), (6, "i2 i2")])
+@pytest.mark.parametrize(
+    ("rank", "dtypes"), [(2, "u1 u1"), (3, "u1 u1"), (3, "f4 u1"), (4, "i2 f8"), (6, "i2 i2")]
+)
 @settings(max_examples=60)
 @given(data=st.data(), geometry=GEOMETRIES)
 def test_transform_moves_narrow_elements_between_any_layouts(get, xp, rank, dtypes, data, geometry):
@@ -122,13 +124,32 @@ def test_transform_moves_narrow_elements_between_any_layouts(get, xp, rank, dtyp
     np.testing.assert_array_equal(to_numpy(memory), expected_memory)
 
 
-@pytest.mark.parametrize("offset", [0, 1])
-@pytest.mark.parametrize("length", [128, 222, 223, 224, 225, 256, 257, 1001])
-def test_tiles_hand_rows_on_at_any_length(get, xp, length, offset):
-    x = np.random.default_rng(0).integers(0, 255, (length, 301), np.uint8)
-    memory = xp.zeros(x.size + 2, np.uint8)
-    get("convert")[3, 64](memory[offset : offset + x.size].reshape(301, length), xp.asarray(x).T)
-    np.testing.assert_array_equal(to_numpy(memory), np.pad(x.T.ravel() + 1, (offset, 2 - offset)))
+@pytest.mark.parametrize(("rank", "dtype"), [(2, "u1"), (6, "i2")])
+@pytest.mark.parametrize(("rows", "offset"), [(301, 0), (252, 1), (252, 4), (132, 0)])
+def test_a_transposed_array_has_rows_of_any_length_at_any_address(get, xp, rank, dtype, rows, offset):
+    axes = (None,) * (rank - 2)
+    for length in (100, 128, 222, 223, 224, 225, 252, 256, 257, 1001):
+        x = np.random.default_rng(0).integers(0, 255, (length, rows)).astype(dtype)
+        memory = xp.zeros(x.size + 5, dtype)
+        out = memory[offset : offset + x.size].reshape(rows, length)
+        get("convert")[3, 64](out[axes], xp.asarray(x).T[axes])
+        np.testing.assert_array_equal(to_numpy(memory), np.pad(x.T.ravel() + 1, (offset, 5 - offset)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(3, 1777, 1601), (2100, 67, 67), (40_000, 16, 16), (9, 1024, 1028)])
+def test_the_algorithms_reach_every_element_with_a_full_grid(cupy, shape):
+    x = cupy.asarray(np.random.default_rng(0).integers(0, 200, shape, np.uint8))
+    for order in [(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)]:
+        out = cupy.zeros(x.transpose(order).shape, np.uint8)
+        kernel("convert").grid_stride()(out, x.transpose(order))
+        assert (out == x.transpose(order) + 1).all()
+    values = (x[None] % 4).astype(np.float16)
+    for axes in [(1,), (2,), (3,), (1, 3)]:
+        expected = values.sum(axes, np.float32, keepdims=True)
+        out = cupy.zeros_like(expected)
+        kernel("totals").grid_stride()(out, values)
+        assert (out == expected).all()
 
 
 @pytest.mark.parametrize(
@@ -224,7 +245,9 @@ def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, data, geome
 
 @settings(max_examples=50)
 @given(laid=layouts(3, 2), kept=st.tuples(*[st.booleans()] * 3), repeats=st.booleans(), geometry=GEOMETRIES)
-def test_reductions_along_axes_take_several_inputs_and_may_share_an_output(get, xp, laid, kept, repeats, geometry):
+def test_reductions_along_axes_take_several_inputs_and_may_share_an_output(
+    get, xp, laid, kept, repeats, geometry
+):
     shape, ways = laid
     (x, _), (y, _) = lay_out(xp, shape, ways[0], "f4", 1), lay_out(xp, shape, ways[1], "i1", 2)
     x = xp.broadcast_to(x[:, :1], shape) if repeats else x

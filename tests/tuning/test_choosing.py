@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_known_choices")
 TEMPLATES = """
 template <class T, int Step> __global__ void slowly(const T* x, T* y) {
   static_assert(Step > 0, "a step is positive");
-  if (threadIdx.x == 0) for (volatile int spin = 0; spin < 300000;) spin = spin + Step;
+  if (threadIdx.x == 0) for (auto start = clock64(); clock64() - start < 1000000 * Step;) {}
   y[threadIdx.x] += x[threadIdx.x];
 }
 __global__ void quickly(const float* x, float* y) { y[threadIdx.x] += x[threadIdx.x]; }

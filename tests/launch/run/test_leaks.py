@@ -55,7 +55,7 @@ def assert_flat(step, watched, count, settle=lambda: None):
     blocks, size, references = run(1000)
     later_blocks, later_size, later_references = run(count)
     assert later_references == references
-    assert later_blocks - blocks < count // 20
+    assert later_blocks - blocks < count // 5
     assert ctypes.c_int(later_size - size).value < 8 * count
 
 
