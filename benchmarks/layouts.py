@@ -138,7 +138,11 @@ def module() -> cm.Module:
 
 
 def ours(compiled: cm.Module, case: Case, y: Any, inputs: tuple[Any, ...]) -> Callable[[], object]:
-    kernel = compiled.get_kernel("sum" if case.reduced else "add" if len(inputs) > 1 else "twice")
+    if case.reduced:
+        kernel = compiled.get_kernel("sum")
+    else:
+        shapes = dict.fromkeys("yxz"[: 1 + len(inputs)], "...")
+        kernel = compiled.get_kernel("add" if len(inputs) > 1 else "twice", shapes=shapes)
     return partial(kernel.grid_stride(), y, *inputs)
 
 

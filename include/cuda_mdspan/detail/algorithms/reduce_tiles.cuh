@@ -1,5 +1,5 @@
-// transform_reduce over some of the axes. The inputs go through tiles, and each thread keeps its outputs'
-// totals while its block moves along the reduced axes.
+// A reduction by way of tiles. Each thread keeps one output's total while its block moves along the reduced
+// axes.
 #pragma once
 
 #include <cuda_mdspan/detail/algorithms/fold.cuh>
