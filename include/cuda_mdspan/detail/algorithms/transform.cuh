@@ -36,9 +36,11 @@ struct crossing {
   }
 };
 
-template <int Rank, class T>
+// Squares of bytes from several inputs would take more registers than all the other loops.
+template <int Rank, class T, class... In>
 inline constexpr bool fits_squares = Rank > 1 && sizeof(square<T>) <= temp_storage_bytes &&
-                                     alignof(T) <= alignof(temp_storage);
+                                     alignof(T) <= alignof(temp_storage) &&
+                                     (sizeof(T) > 1 || sizeof...(In) == 1);
 template <int Rank, class T, class... In>
 inline constexpr bool fits_cells = Rank > 1 && word_length<T> > 1 && pack_width<In...>() >= word_length<T>;
 template <int Rank, class... In>
@@ -62,16 +64,16 @@ CUDA_MDSPAN_INLINE loop choose_loop(const axes<Rank, Count>& order, const crossi
     return loop::direct;
   }
   const int width = order.extents[0], height = across.extent;
-  const bool has_squares = fits_squares<Rank, T> && width >= 16 && height >= 16;
+  const bool has_sides = width >= 16 && height >= 16, has_squares = has_sides && fits_squares<Rank, T, In...>;
   if constexpr (constexpr int side = word_length<T>; fits_cells<Rank, T, In...>) {
-    if (has_squares && share_in_use<square_of_cells<T>>(width, height) >= 0.4f &&
+    if (has_sides && share_in_use<square_of_cells<T>>(width, height) >= 0.4f &&
         (has_packed_rows<side>(order, 0, 0, out) && ... &&
          has_packed_rows<side>(order, K + 1, across.axis, in))) {
       return loop::cells;
     }
   }
-  if (has_squares &&
-      (!across.has_runs || share_in_use<square<T>>(width, height) >= (is_narrow ? 0.9f : 0.62f))) {
+  const bool fills = sizeof(T) > 1 && share_in_use<square<T>>(width, height) >= (is_narrow ? 0.9f : 0.62f);
+  if (has_squares && (fills || !across.has_runs)) {
     return loop::squares;
   }
   if (is_wide && across.distance < 96) {
@@ -104,19 +106,20 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
         return transform_tiles(order, grid, inputs, out + order.starts[0], f, in + order.starts[K + 1]...);
       }
     }
-    if constexpr (fits_squares<Rank, T>) {
-      if (chosen != loop::direct) {
+    if (chosen != loop::direct) {
 #pragma unroll
-        for (int r = 2; r < Rank; ++r) {
-          order.swap_if(r == across.axis, 1, r);
-        }
-        if constexpr (fits_cells<Rank, T, In...>) {
-          if (chosen == loop::cells) {
-            return transform_cells(order, grid, inputs, out, f, in...);
-          }
-        }
-        return transform_squares(order, grid, inputs, out, f, in...);
+      for (int r = 2; r < Rank; ++r) {
+        order.swap_if(r == across.axis, 1, r);
       }
+      if constexpr (fits_cells<Rank, T, In...>) {
+        if (chosen == loop::cells) {
+          return transform_cells(order, grid, inputs, out, f, in...);
+        }
+      }
+      if constexpr (fits_squares<Rank, T, In...>) {
+        transform_squares(order, grid, inputs, out, f, in...);
+      }
+      return;
     }
   }
   return has_long_rows<In...>(order) ? transform_long_rows(order, grid, inputs, out, f, in...)

@@ -60,7 +60,7 @@ template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class..
 CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr unsigned wide = square<T>::wide, high = square<T>::high;
-  constexpr int word = word_length<T>, size = Count > 2 ? 4 : batch_size<1, In...>;
+  constexpr int word = word_length<T>, size = Count > 2 || (word > 2 && Rank > 3) ? 4 : batch_size<1, In...>;
   auto& results = *reinterpret_cast<square<T>*>(shared_storage());
   const unsigned length = order.extents[0], address = place_in_sector(out);
   unsigned starts = address + order.starts[0];
