@@ -16,10 +16,11 @@ SOURCE = (
     HEADER
     + """
 using Input = view<const int, 2>;
-__device__ int next(int v) { return v + 1; }
 __device__ int add(int a, int b) { return a + b; }
 __device__ int larger(int a, int b) { return a > b ? a : b; }
-__global__ void increment(view<int, 2> out, Input x) { transform(out, next, x); }
+// A negative element stands for a bad index.
+struct Next { Input x; __device__ int operator()(int v) const { return v < 0 ? x(v, 0) : v + 1; } };
+__global__ void increment(view<int, 2> out, Input x) { transform(out, Next{x}, x); }
 __global__ void dot(view<int, 0> out, Input x, Input y, int identity, bool is_max) {
   const auto op = [=](int a, int b) { return is_max ? larger(a, b) : add(a, b); };
   transform_reduce(out, op, identity, [](int a, int b) { return a * b; }, x, y);
@@ -39,7 +40,7 @@ template <class T> __device__ view<T, 3> over(unsigned char* memory, const long*
 __global__ void narrow(unsigned char* memory, const long* shape, const long* out, const long* in) {
   transform(over<short>(memory, shape, out), [](int v) { return short(v); }, over<int>(memory, shape, in));
 }
-__global__ void sums(view<int, 2> out, Input x) { transform_reduce(out, add, 0, next, x); }
+__global__ void sums(view<int, 2> out, Input x) { transform_reduce(out, add, 0, Next{x}, x); }
 __global__ void some_threads(view<int, 2> out, int threads, bool has_own_row) {
   if (blockIdx.x * blockDim.x + threadIdx.x < threads) {
     transform(subview(out, has_own_row ? blockIdx.x : 0, cuda::std::full_extent), [] { return 1; });
@@ -169,6 +170,17 @@ def test_an_output_with_axes_has_the_inputs_extents_or_1_and_lies_apart(get, xp,
     np.testing.assert_array_equal(to_numpy(a)[:, 0], expected)
     with pytest.raises(cm.BoundsError, match="output of transform_reduce overlaps"):
         get("sums")[2, 32](a[:, :1], a)
+
+
+@pytest.mark.parametrize(("name", "width"), [("increment", 400), ("sums", 1)])
+def test_a_bad_index_within_a_tile_fails_only_that_launch(get, xp, name, width):
+    x, out = xp.ones((400, 33), np.int32).T, xp.zeros((33, width), np.int32)
+    x[0, 0] = -1
+    with pytest.raises(cm.BoundsError, match=r"index \(-1, 0\)"):
+        get(name)[1, 32](out, x)
+    x[0, 0], out[...] = 1, 0
+    get(name)[1, 32](out, x)
+    assert (to_numpy(out) == 800 // width).all()
 
 
 def test_a_starting_value_is_no_identity_unless_it_does_no_harm(get, xp, a):

@@ -1,6 +1,7 @@
 """The caller sees one launch, and candidates that disagree are found out."""
 
 import math
+import gc
 import signal
 import warnings
 
@@ -77,6 +78,7 @@ class TestOneLaunch:
         fast, x, y = tuned("add", target, [SLOW] * 40), xp.asarray(X), xp.asarray(X.copy())
         kernel("add", target)[1, 4](x, xp.zeros_like(y))
         previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        gc.disable()  # JAX has a callback there, which would swallow the interruption.
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.03)
             with pytest.raises(KeyboardInterrupt):
@@ -84,6 +86,7 @@ class TestOneLaunch:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, previous)
+            gc.enable()
         np.testing.assert_array_equal(to_numpy(y), X)
         assert fast.choices == []
 

@@ -8,9 +8,6 @@ cdef extern from "<unistd.h>" nogil:
     int getpagesize()
     int usleep(unsigned int)
 
-# Below this, a count is as likely to fall inside the process's memory as an address is.
-cdef uint64_t LOWEST_HOST_ADDRESS = <uint64_t>1 << 40
-
 
 @cython.final
 cdef class Trial:
@@ -108,8 +105,9 @@ cdef class Trial:
         return found
 
     def is_address(self, uintptr_t number):
+        """A count may pass for one, which costs only the tuning. The heap may lie at any address."""
         if self.function.memory == HOST:
-            return number >= LOWEST_HOST_ADDRESS and msync(<void*>(number - number % getpagesize()), 1, MS_ASYNC) == 0
+            return msync(<void*>(number - number % getpagesize()), 1, MS_ASYNC) == 0
         return is_pinned(number)
 
     def detach(self):

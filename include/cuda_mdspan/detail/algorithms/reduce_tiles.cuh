@@ -112,7 +112,9 @@ CUDA_MDSPAN_INLINE void reduce_tiles(const axes<Rank, Count>& order, const subgr
     plan.end = plan.first + each + (block < spare);
     plan.locate(plan.tiles[0], plan.first);
   }
-  __syncthreads();
+  if (!is_block_whole()) {
+    return;
+  }
   const unsigned end = plan.end;
   const int part = thread / plan.outputs, column = thread - part * plan.outputs;
   const int first_row = part / plan.lanes, lane = part - first_row * plan.lanes,
@@ -137,7 +139,9 @@ CUDA_MDSPAN_INLINE void reduce_tiles(const axes<Rank, Count>& order, const subgr
       if (exists) {
         reduce_tile(plan, plan.tiles[turn], output, first_row, lane, row_step, inputs, total, op, f, in...);
       }
-      __syncthreads();
+      if (!is_block_whole()) {
+        return;
+      }
     }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
     check_identity(op, identity, total);

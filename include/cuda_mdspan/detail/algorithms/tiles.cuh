@@ -30,6 +30,10 @@ CUDA_MDSPAN_INLINE unsigned planning_blocks(unsigned waves) {
   return processors * lesser(waves * 1024 >> bit_width(threads_in_block() - 1), 12 * waves);
 }
 
+// A barrier. A thread that fails a bounds check leaves the kernel, and what it was to put into the plan is
+// then missing, so the others must not go on.
+CUDA_MDSPAN_INLINE bool is_block_whole() { return unsigned(__syncthreads_count(1)) == threads_in_block(); }
+
 // Calls shape(capacity) with less and less, until the inputs fit. They are the arrays from `First` on.
 template <int First, class... In, class Plan, class Shape>
 CUDA_MDSPAN_INLINE void fit_tile(Plan& plan, Shape shape) {

@@ -176,7 +176,9 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
     plan_transform<In...>(plan, order, out);
     plan.locate(plan.tiles[0], block);
   }
-  __syncthreads();
+  if (!is_block_whole()) {
+    return;
+  }
   fill_slots<T>(plan);
   const unsigned count = plan.tile_count;
 #pragma unroll 1
@@ -187,7 +189,9 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
     }
     await_copies();
     store_tile(plan, plan.tiles[turn], inputs, out, f, in...);
-    __syncthreads();
+    if (!is_block_whole()) {
+      return;
+    }
   }
   __syncthreads();
 }
