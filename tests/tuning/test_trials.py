@@ -1,7 +1,7 @@
 """The caller sees one launch, and candidates that disagree are found out."""
 
-import math
 import gc
+import math
 import signal
 import warnings
 
