@@ -37,7 +37,6 @@ template <size_t N> __global__ void by_strides(view<float, N> y, view<const floa
 """
 SIZES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
 BYTES = 280e6
-Cut = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -137,12 +136,12 @@ def module() -> cm.Module:
     return cm.Module(SOURCE, track_writes=True)
 
 
-def ours(compiled: cm.Module, case: Case, y: Any, inputs: tuple[Any, ...]) -> Callable[[], object]:
+def ours(case: Case, y: Any, inputs: tuple[Any, ...]) -> Callable[[], object]:
     if case.reduced:
-        kernel = compiled.get_kernel("sum")
+        kernel = module().get_kernel("sum")
     else:
         shapes = dict.fromkeys("yxz"[: 1 + len(inputs)], "...")
-        kernel = compiled.get_kernel("add" if len(inputs) > 1 else "twice", shapes=shapes)
+        kernel = module().get_kernel("add" if len(inputs) > 1 else "twice", shapes=shapes)
     return partial(kernel.grid_stride(), y, *inputs)
 
 
@@ -167,7 +166,7 @@ def prepare(number: int) -> tuple[dict[str, Callable[[], object]], int]:
     y, inputs = make_arrays(torch, case)
     torch.compiler.reset()
     runs = {
-        "ours": ours(module(), case, y, inputs),
+        "ours": ours(case, y, inputs),
         "torch.compile": partial(torch.compile(reference(case), dynamic=False), y, *inputs),
     }
     for who, run in runs.items():
