@@ -53,7 +53,7 @@ class Case:
 
     @property
     def is_odd(self) -> bool:
-        return self.shape[-1] % 2 == 1 or self.kind.endswith("odd")
+        return self.kind.endswith("odd")
 
     def stored_shape(self) -> list[int]:
         size = max(SIZES[self.dtype], SIZES[self.to or self.dtype])
