@@ -28,6 +28,16 @@ def layouts(draw, rank, count):
     return shape, [first, *(draw(st.just(first) | one) for _ in range(count - 1))]
 
 
+@st.composite
+def permutations(draw, rank, count):
+    """As `layouts`, but large and without gaps, and each in an order of its own. That is what tiles take."""
+    extents = st.tuples(*[st.sampled_from([extent for extent in EXTENTS[rank] if extent > 1])] * rank)
+    shape = draw(extents.filter(lambda shape: 10_000 < np.prod(shape) < 400_000))
+    steps = st.just((1,) * rank) | st.tuples(*[st.sampled_from([1, 1, -1])] * rank)
+    one = st.tuples(st.permutations(range(rank)), steps, st.just(0), st.integers(0, 3))
+    return shape, draw(st.lists(one, min_size=count, max_size=count, unique_by=lambda way: tuple(way[0])))
+
+
 def lay_out(xp, shape, layout, dtype, seed=0):
     """Small random integers in that layout, and the whole allocation around them."""
     order, steps, margin, offset = layout

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import GEOMETRIES, lay_out, layouts
+from layouts import GEOMETRIES, lay_out, layouts, permutations
 from support import HEADER, module, to_numpy
 
 # Apart, since each instantiation compiles its module's plain kernels again.
@@ -124,11 +124,30 @@ def test_transform_moves_narrow_elements_between_any_layouts(get, xp, rank, dtyp
     np.testing.assert_array_equal(to_numpy(memory), expected_memory)
 
 
-@pytest.mark.parametrize(("rank", "dtype"), [(2, "u1"), (6, "i2")])
+@pytest.mark.parametrize(
+    ("name", "rank", "dtypes"),
+    [("convert", 3, "u1 u1"), ("convert", 4, "i2 f8"), ("convert", 6, "i2 i2"), ("combine", 4, "i4 f8 f4")],
+)
+@settings(max_examples=40)
+@given(data=st.data(), geometry=st.tuples(st.sampled_from([1, 3]), st.sampled_from([7, 32, 100])))
+def test_transform_permutes_the_axes_of_arrays_without_gaps(get, xp, name, rank, dtypes, data, geometry):
+    shape, ways = data.draw(permutations(rank, len(dtypes.split())))
+
+    def arrays(library):
+        return zip(*map(lay_out, [library] * 3, [shape] * 3, ways, dtypes.split(), range(3)), strict=True)
+
+    args, (memory, *_) = arrays(xp)
+    get(name)[geometry](*args)
+    (out, a, *b), (expected, *_) = arrays(np)
+    out[...] = 2 * a - b[0] if b else a + 1
+    np.testing.assert_array_equal(to_numpy(memory), expected)
+
+
+@pytest.mark.parametrize(("rank", "dtype"), [(2, "u1"), (6, "i2"), (2, "f4")])
 @pytest.mark.parametrize(("rows", "offset"), [(301, 0), (252, 1), (252, 4), (132, 0)])
 def test_a_transposed_array_has_rows_of_any_length_at_any_address(get, xp, rank, dtype, rows, offset):
     axes = (None,) * (rank - 2)
-    for length in (100, 128, 222, 223, 224, 225, 252, 256, 257, 1001):
+    for length in (29, 100, 128, 222, 223, 224, 225, 252, 256, 257, 313, 314, 320, 1001):
         x = np.random.default_rng(0).integers(0, 255, (length, rows)).astype(dtype)
         memory = xp.zeros(x.size + 5, dtype)
         out = memory[offset : offset + x.size].reshape(rows, length)
@@ -184,10 +203,11 @@ def test_transform_takes_broadcast_inputs(get, xp, rank, dtype, width, geometry)
     np.testing.assert_array_equal(to_numpy(out), np.broadcast_to(2 * row - column, shape))
 
 
-def test_tiles_take_elements_of_three_bytes_and_those_that_copy_themselves(get, xp):
+@pytest.mark.parametrize("shape", [(301, 130), (3010, 13)])
+def test_transposes_take_elements_of_three_bytes_and_those_that_copy_themselves(get, xp, shape):
     rng = np.random.default_rng(0)
-    x, y = rng.integers(0, 99, (301, 130, 3), np.uint8), rng.integers(0, 99, (301, 130), np.int16)
-    out = xp.zeros((130, 301, 3), np.uint8)
+    x, y = rng.integers(0, 99, (*shape, 3), np.uint8), rng.integers(0, 99, shape, np.int16)
+    out = xp.zeros((*shape[::-1], 3), np.uint8)
     get("odd_elements")[3, 64](out, xp.asarray(x).swapaxes(0, 1), xp.asarray(y).T)
     np.testing.assert_array_equal(to_numpy(out).swapaxes(0, 1), x[..., ::-1] + y[..., None] * [0, 1, 0])
 
@@ -241,6 +261,16 @@ def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, data, geome
     expected, expected_memory = lay_out(np, kept, ways[0], out.dtype, 1)
     expected += to_numpy(x).sum(axes, out.dtype, keepdims=True)
     np.testing.assert_array_equal(to_numpy(memory), expected_memory)
+
+
+@pytest.mark.parametrize("geometry", [(1, 32), (7, 64), (40, 32)])
+@pytest.mark.parametrize("order", "CF")
+def test_every_element_of_a_line_counts_once_whatever_its_length(get, xp, geometry, order):
+    for length in (12, 13, 16, 31, 32, 33, 85, 511, 512, 513, 2049):
+        x = np.random.default_rng(length).integers(-99, 99, (67, length)).astype(np.int8, order)
+        out = xp.ones((67, 1), np.int64)
+        get("totals")[geometry](out, xp.asarray(x))
+        np.testing.assert_array_equal(to_numpy(out), 1 + x.sum(1, keepdims=True))
 
 
 @settings(max_examples=50)

@@ -90,6 +90,22 @@ struct axes {
     return before;
   }
 
+  // Whether array k lies in runs of memory of at least `wanted` elements, or is one run.
+  CUDA_MDSPAN_INLINE bool has_runs(int k, int wanted) const {
+    int run = 1;
+    bool has_more = false;
+#pragma unroll 1
+    for (int before = 0; run != before && run < wanted;) {
+      before = run, has_more = false;
+#pragma unroll
+      for (int r = 0; r < Rank; ++r) {
+        run *= magnitude(strides[k][r]) == run ? extents[r] : 1;
+        has_more |= magnitude(strides[k][r]) > run;
+      }
+    }
+    return run >= wanted || !has_more;
+  }
+
   CUDA_MDSPAN_INLINE void swap_if(bool condition, int a, int b) {
     detail::swap_if(condition, extents[a], extents[b]);
 #pragma unroll

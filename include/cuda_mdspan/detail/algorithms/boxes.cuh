@@ -33,6 +33,22 @@ struct subgrid {
   CUDA_MDSPAN_INLINE count_t threads() const { return blocks * threads_in_block(); }
 };
 
+// The size of a job, as each thread's elements if no more threads ran than a large GPU holds at once.
+CUDA_MDSPAN_INLINE float load_of(int count) {
+  return __fdividef(count, unsigned(lesser(threads_in_grid(), count_t{1} << 17)));
+}
+
+// This block's part of `count` things in a row.
+struct block_share {
+  unsigned first, end;
+
+  CUDA_MDSPAN_INLINE block_share(unsigned count, const subgrid& grid) {
+    const unsigned block = grid.block, blocks = grid.blocks, each = count / blocks, spare = count % blocks;
+    first = block * each + lesser(block, spare);
+    end = first + each + (block < spare);
+  }
+};
+
 template <class Array>
 using element_of = typename Array::element_type;
 

@@ -37,6 +37,16 @@ CUDA_MDSPAN_INLINE To copy_bits(const From& from) {
 template <class T>
 using bits_of = cuda::std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
 
+// Leaves the total of each group of `lanes` neighbouring threads in its first. Whole warps take part.
+template <class T, class Op>
+CUDA_MDSPAN_INLINE T reduce_lanes(T total, Op& op, unsigned lanes) {
+#pragma unroll 1
+  for (unsigned distance = lanes / 2; distance > 0; distance /= 2) {
+    total = op(total, copy_bits<T>(__shfl_xor_sync(~0u, copy_bits<bits_of<T>>(total), distance)));
+  }
+  return total;
+}
+
 // Folds `value` into `*target` if that still holds `before`. One attempt does where nothing else writes
 // there.
 template <class T, class Op>

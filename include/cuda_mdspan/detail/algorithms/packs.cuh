@@ -33,6 +33,17 @@ CUDA_MDSPAN_INLINE int place_in_sector(T* address) {
   return reinterpret_cast<cuda::std::uintptr_t>(address) / sizeof(T) % sector_length<T>;
 }
 
+// Asks for the memory there to be brought into the L2 cache. Unlike a load, this holds no register.
+template <class T>
+CUDA_MDSPAN_INLINE void prefetch_line([[maybe_unused]] T* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.L2 [%0];" ::"l"(address));
+#endif
+}
+
+template <class... T>
+inline constexpr bool are_narrow = ((sizeof(T) < 4) && ...);
+
 // How many narrow elements make a word of 4 bytes.
 template <class T>
 inline constexpr int word_length =

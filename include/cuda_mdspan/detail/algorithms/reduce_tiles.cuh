@@ -104,12 +104,11 @@ CUDA_MDSPAN_INLINE void reduce_tiles(const axes<Rank, Count>& order, const subgr
   static_assert(tile_capacity<plan_type, In...> >= 2 && tile_bytes<plan_type> >= 1024 * sizeof(T),
                 "the inputs' elements are too large to reduce along axes");
   plan_type& plan = shared_plan<plan_type>();
-  const unsigned block = grid.block, blocks = grid.blocks, thread = thread_in_block();
+  const unsigned block = grid.block, thread = thread_in_block();
   if (thread == 0) {
     plan_reduction<In...>(plan, order);
-    const unsigned each = plan.tile_count / blocks, spare = plan.tile_count - each * blocks;
-    plan.first = block * each + lesser(block, spare);
-    plan.end = plan.first + each + (block < spare);
+    const block_share mine(plan.tile_count, grid);
+    plan.first = mine.first, plan.end = mine.end;
     plan.locate(plan.tiles[0], plan.first);
   }
   if (!is_block_whole()) {

@@ -84,11 +84,13 @@ CUDA_MDSPAN_INLINE bool transform_packed_rows(axes<Rank, Count> order, const sub
 // How many elements of a row each thread has in flight.
 template <int Rank, class... In>
 inline constexpr int row_batch_size =
-    (sizeof(In) + ... + 0) == 1 && Rank < 4 ? 16 : batch_size<Rank - 1, In...>;
+    sizeof...(In) > 1 && ((sizeof(In) == 1) && ...) ? 6 : batch_size<Rank - 1, In...>;
 
+// Narrow elements cost more in arithmetic than in memory, so for them half a batch pays.
 template <class... In, int Rank, int Count>
 CUDA_MDSPAN_INLINE bool has_long_rows(const axes<Rank, Count>& order) {
-  return order.strides[0][0] == 1 && order.extents[0] >= int{warp} * row_batch_size<Rank, In...> &&
+  return order.strides[0][0] == 1 &&
+         order.extents[0] >= int{are_narrow<In...> ? warp / 2 : warp} * row_batch_size<Rank, In...> &&
          threads_in_block() % warp == 0;
 }
 
@@ -105,24 +107,34 @@ CUDA_MDSPAN_INLINE void transform_long_rows(const axes<Rank, Count>& order, cons
   for (int r = 0; r < Rank; ++r) {
     sizes[r] = r == 0 ? (length + line + piece - 2) / piece : order.extents[r];
   }
-  index_space<unsigned, Rank>(sizes).visit(
-      grid.thread() / warp, grid.threads() / warp, [&](position<unsigned, Rank> at) {
-        const unsigned place = at.index[0] * piece + thread_in_block() % warp;
-        at.index[0] = 0;
-        // Before the row's start this wraps, and so is past its end.
-        at.index[0] = place - (phase + order.offset(0, at.index)) % line;
-        batch<1, size> next;
+  const index_space<unsigned, Rank> pieces(sizes);
+  const unsigned lane = thread_in_block() % warp;
+  // A batch of narrow elements is too few bytes in flight, unless the cache holds the whole job.
+  const bool prefetches = are_narrow<In...> && order.count() >= 1 << 23;
+  const auto step = pieces.unravel(grid.threads() / warp);
+#pragma unroll 1
+  for (auto coming = pieces.unravel(grid.thread() / warp); pieces.is_inside(coming);) {
+    auto at = coming;
+    at.index[0] = 0;
+    // Before the row's start this wraps, and so is past its end.
+    at.index[0] = coming.index[0] * piece + lane - (phase + order.offset(0, at.index)) % line;
+    batch<1, size> next;
 #pragma unroll
-        for (int b = 0; b < size; ++b) {
-          next.offsets[0][b] = b * warp;
-          next.exists[b] = b == 0 ? at.index[0] < length : int(length - at.index[0]) > b * int{warp};
-        }
-        T* to = out + order.offset(0, at.index);
-        next.each([&](int b, const In&... value) { to[b * warp] = f(value...); },
-                  next.template gather<cuda::std::remove_cv_t<In>>(0, [&](unsigned steps) -> In& {
-                    return in[int(order.offset(K + 1, at.index) + steps * order.strides[K + 1][0])];
-                  })...);
-      });
+    for (int b = 0; b < size; ++b) {
+      next.offsets[0][b] = b * warp;
+      next.exists[b] = b == 0 ? at.index[0] < length : int(length - at.index[0]) > b * int{warp};
+    }
+    pieces.advance(coming, step);
+    if (auto ahead = coming; prefetches && pieces.is_inside(ahead)) {
+      ahead.index[0] = lesser(ahead.index[0] * piece + lane * size, length - 1);
+      ((magnitude(order.strides[K + 1][0]) == 1 ? prefetch_line(in + order.offset(K + 1, ahead.index))
+                                                : void()),
+       ...);
+    }
+    T* to = out + order.offset(0, at.index);
+    next.each([&](int b, const In&... value) { to[b * warp] = f(value...); },
+              next.load_row(in, order.offset(K + 1, at.index), order.strides[K + 1][0])...);
+  }
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>

@@ -46,84 +46,63 @@ CUDA_MDSPAN_INLINE void visit_lines(unsigned lines, unsigned length, Visit visit
   __syncthreads();
 }
 
+// As visit_lines, but visit(line, first, count) stays inside. Each count is a constant.
+template <unsigned Side, int Size, class Visit>
+CUDA_MDSPAN_INLINE void visit_runs(unsigned lines, unsigned length, Visit visit) {
+  visit_lines<Side, Size>(lines, length, [&](unsigned line, unsigned first) {
+    if (first + Size <= length) {
+      return visit(line, first, Size);
+    }
+    if (Size > 8 && first + 8 <= length) {
+      visit(line, first, lesser(Size, 8)), first += 8;
+    }
+    if (Size > 4 && first + 4 <= length) {
+      visit(line, first, 4), first += 4;
+    }
+#pragma unroll 1
+    for (; first < length; ++first) {
+      visit(line, first, 1);
+    }
+  });
+}
+
 // Results as the output has them. The padding spreads a column over all the banks of shared memory.
-template <class T>
+template <class T, unsigned Wide = (sizeof(T) > 8 ? 32 : 64)>
 struct square {
-  static constexpr unsigned wide = 64 * word_length<T> / (sizeof(T) > 8 ? 2 : 1),
-                            high = sizeof(T) > 4 ? 32 : 64;
+  static constexpr unsigned wide = Wide, high = sizeof(T) > 4 ? 32 : 64;
   cuda::std::remove_cv_t<T> at[high][wide + word_length<T>];
 };
 
-// Each row of a square is moved back to where a sector of the output starts, so that sectors are written
-// whole.
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
 CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr unsigned wide = square<T>::wide, high = square<T>::high;
-  constexpr int word = word_length<T>, size = Count > 2 || (word > 2 && Rank > 3) ? 4 : batch_size<1, In...>;
+  constexpr int size = Count == 2 && (sizeof(In) + ...) == 4 && sizeof(T) == 4 ? 16 : batch_size<1, In...>;
   auto& results = *reinterpret_cast<square<T>*>(shared_storage());
-  const unsigned length = order.extents[0], address = place_in_sector(out);
-  unsigned starts = address + order.starts[0];
-#pragma unroll
-  for (int r = 1; r < Rank; ++r) {
-    starts |= order.strides[0][r];
-  }
-  const unsigned skew = order.strides[0][0] == 1 && starts % sector_length<T> != 0 ? sector_length<T> - 1 : 0;
-
-  visit_squares<wide, high>(order, length + skew, grid, [&](position<unsigned, Rank> corner) {
-    const unsigned left = corner.index[0], height = lesser(order.extents[1] - corner.index[1], high);
-    corner.index[0] = 0;
-    const auto row = [&](int k, unsigned y) -> int {
-      return order.offset(k, corner.index) + y * order.strides[k][1];
+  visit_squares<wide, high>(order, order.extents[0], grid, [&](position<unsigned, Rank> corner) {
+    const unsigned width = lesser(order.extents[0] - corner.index[0], wide);
+    const unsigned height = lesser(order.extents[1] - corner.index[1], high);
+    const auto offset = [&](int k, unsigned x, unsigned y) -> int {
+      return order.offset(k, corner.index) + x * order.strides[k][0] + y * order.strides[k][1];
     };
-    const auto shift = [&](unsigned y) { return (address + row(0, y)) & skew; };
-
-    // A thread takes every `gap`th element of its row. Neighbouring threads read one row of the input, but
-    // for the last few steps, where those that would pass their row's end take from before `left` instead.
-    constexpr int gap = wide / size, plain = (wide - sector_length<T>) / gap;
-    visit_lines<high, 1>(height, gap, [&](unsigned y, int step) {
-      if constexpr (word > 1) {
-        y = unforeseen(y), step = unforeseen(step);
-      }
-      const int moved = shift(y), room = length - left - step;
-      batch<1, size> next;
+    visit_runs<high, size>(height, width, [&](unsigned y, unsigned x, int count) {
+      cuda::std::remove_cv_t<T> values[size];
+      [&](In*... from) {
 #pragma unroll
-      for (int b = 0; b < size; ++b) {
-        const int back = b >= plain && b * gap + step + moved >= int{wide} ? wide : 0;
-        next.offsets[0][b] = b * gap - back;
-        next.exists[b] = b * gap - back < room && (back == 0 || left > 0);
+        for (int b = 0; b < count; ++b) {
+          values[b] = f(*step_on(from, order.strides[K + 1][0])...);
+        }
+      }(in + offset(K + 1, x, y)...);
+#pragma unroll
+      for (int b = 0; b < count; ++b) {
+        results.at[y][x + b] = values[b];
       }
-      auto* to = results.at[y] + moved + step;
-      [&](strided<In>... from) {
-        next.each([&](int b, const In&... values) { to[next.offsets[0][b]] = f(values...); },
-                  next.template gather<cuda::std::remove_cv_t<In>>(0, from)...);
-      }({in + row(K + 1, y), int(left + step), order.strides[K + 1][0]}...);
     });
-    visit_lines<wide / word, 4>(wide / word, height, [&](unsigned column, unsigned top) {
-      if constexpr (word > 1) {
-        column = unforeseen(column), top = unforeseen(top);
-      }
-      const unsigned last = left + column * word;
-      if (order.strides[0][0] == 1 && last >= skew && last + word <= length && top + 4 <= height) {
+    visit_runs<wide, 8>(width, height, [&](unsigned x, unsigned y, int count) {
+      T* to = out + offset(0, x, y);
 #pragma unroll
-        for (unsigned y = top; y < top + 4; ++y) {
-          T* to = out + int(row(0, y) - shift(y) + last);
-          if constexpr (word == 1) {
-            *to = results.at[y][column];
-          } else {
-            store_pack(to, 0, load_pack<word>(results.at[y], column));
-          }
-        }
-      } else if (last < length + skew) {
-#pragma unroll 1
-        for (unsigned y = top; y < lesser(top + 4, height); ++y) {
-#pragma unroll 1
-          for (unsigned w = 0; w < word; ++w) {
-            if (const unsigned x = last - shift(y) + w; x < length) {
-              out[int(row(0, y) + x * order.strides[0][0])] = results.at[y][column * word + w];
-            }
-          }
-        }
+      for (int b = 0; b < count; ++b) {
+        *step_on(to, order.strides[0][1]) = results.at[y + b][x];
       }
     });
   });

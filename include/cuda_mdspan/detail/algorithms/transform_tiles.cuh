@@ -6,13 +6,15 @@
 
 namespace cuda_mdspan::detail {
 
+// The output's run takes a further axis only if it has at most so many positions without.
+inline constexpr int longest_period = 160;
+
 template <int Rank, int Count>
 struct transform_plan : tiling<Rank, Count, 0> {
-  static constexpr int longest_period = Rank > 1 ? 160 : 1;
   unsigned reciprocal; // Of the period of the output's run.
   int overlap;         // How many positions of that run two tiles share.
   // The inputs' slots for the positions of one period of the output's run, and for the rest of a word.
-  short slots[Count - 1][longest_period + 3];
+  short slots[Count - 1][(Rank > 1 ? longest_period : 1) + 3];
 };
 
 // Where the output's rows do not start on sectors, tiles overlap, and each row is handed from one tile to the
@@ -61,7 +63,7 @@ CUDA_MDSPAN_INLINE void plan_transform(transform_plan<Rank, Count>& plan, const 
     (plan.widen(plan.arrays[++k].by_stride, capacity / side, sector_length<In>), ...);
     plan.widen(plan.arrays[0].by_stride, plan.all_positions, sector_length<T>);
   });
-  plan.find_run(0, true, [&](int length) { return length > plan.longest_period; });
+  plan.find_run(0, true, [](int length) { return length > longest_period; });
   plan.close(plan.arrays[0].run), plan.close(plan.arrays[0].rows);
   skew_tiles(plan, out);
   const auto& run = plan.arrays[0].run;

@@ -16,16 +16,13 @@ inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4
                                   : Rank > 3                            ? 6
                                                                         : 8;
 
-// A row of an input, from its element `first` on.
+// Returns `at` and moves it on. Addresses that are worked out from an index take more registers.
 template <class T>
-struct strided {
-  T* row;
-  int first, stride;
-
-  CUDA_MDSPAN_INLINE strided(T* row, int first, int stride)
-      : row{row}, first{first}, stride{unforeseen(stride)} {}
-  CUDA_MDSPAN_INLINE T& operator()(int x) const { return row[(first + x) * stride]; }
-};
+CUDA_MDSPAN_INLINE T* step_on(T*& at, int stride) {
+  T* const old = at;
+  at += stride;
+  return old;
+}
 
 // Where one thread's next elements lie in each of `Count` arrays. All are loaded before any is used, so
 // that the loads are in flight together.
@@ -67,7 +64,19 @@ struct batch {
 
   template <class T>
   CUDA_MDSPAN_INLINE values<cuda::std::remove_cv_t<T>> load(T* base, int k) const {
-    return {*this, k, [&](int offset) -> T& { return base[offset]; }};
+    return gather<cuda::std::remove_cv_t<T>>(k, [&](int offset) -> T& { return base[offset]; });
+  }
+
+  // For a batch whose offsets are steps along a row. Bytes cost most in arithmetic, and at a stride of 1
+  // they need none.
+  template <class T>
+  CUDA_MDSPAN_INLINE values<cuda::std::remove_cv_t<T>> load_row(T* base, unsigned first, int stride) const {
+    if (sizeof(T) == 1 && stride == 1) {
+      return load(base + int(first), 0);
+    }
+    stride = unforeseen(stride);
+    return gather<cuda::std::remove_cv_t<T>>(
+        0, [&](unsigned steps) -> T& { return base[int(first + steps * stride)]; });
   }
 
   template <int Width, class T>

@@ -5,9 +5,6 @@
 
 namespace cuda_mdspan::detail::cpu {
 
-inline unsigned rank_in_block() {
-  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-}
 inline unsigned threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
 inline unsigned tile_mask(unsigned size) { return ~0u >> (32 - size) << (lane() & -size); }
 

@@ -54,7 +54,10 @@ unsigned long long to_word(const T& value) {
   return word;
 }
 
-inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize; }
+inline unsigned rank_in_block() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+inline int lane() { return rank_in_block() % warpSize; }
 
 template <class T>
 T read_lane(unsigned mask, T value, int source) {
