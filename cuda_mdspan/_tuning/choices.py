@@ -43,13 +43,7 @@ def ranking(choice: Choice) -> list[int]:
 
 
 def label(candidates: Sequence[Launcher], number: int) -> str:
-    kernel, (sizing, size, block, shared, *_), _ = candidates[number]._parts
-    if sizing == "brackets":
-        call = f"[{size!r}, {block!r}{f', ..., {shared!r}' * bool(shared)}]"
-    else:
-        given = [repr(size)] * (size is not None) + [f"block={block!r}"] * (block is not None)
-        call = f".{sizing}({', '.join(given + [f'shmem_size={shared!r}'] * bool(shared))})"
-    return f"candidate {number}, {kernel.name}" + call.replace("'1*", "'")
+    return f"candidate {number}, {candidates[number]._spelling}"
 
 
 def store(recipe: str, choice: Choice) -> None:

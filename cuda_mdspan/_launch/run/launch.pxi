@@ -144,13 +144,18 @@ cdef class Launcher:
         return PyVectorcall_Call(self, args, keywords)
 
     def __repr__(self):
-        if self.kernel is None:
-            return "<cuda_mdspan.Launcher>"
-        sizing, size, block, *_ = configuration_of(&self.geometry)
-        sizes = [repr(size)] * (size is not None) + [f"block={block!r}"] * (block is not None)
-        form = f"[{size!r}, {block!r}]" if sizing == "brackets" else f".{sizing}({', '.join(sizes)})"
-        form = form.replace("'1*", "'")
-        return f"<cuda_mdspan.Launcher {self.kernel.name}{form}>"
+        return "<cuda_mdspan.Launcher>" if self.kernel is None else f"<cuda_mdspan.Launcher {self._spelling}>"
+
+    @property
+    def _spelling(self):
+        """The expression that makes this launcher, without its stream."""
+        sizing, size, block, shared, *_ = configuration_of(&self.geometry)
+        if sizing == "brackets":
+            form = f"[{', '.join([repr(size), repr(block)] + ['...', repr(shared)] * bool(shared))}]"
+        else:
+            given = [repr(size)] * (size is not None) + [f"block={block!r}"] * (block is not None)
+            form = f".{sizing}({', '.join(given + [f'shmem_size={shared!r}'] * bool(shared))})"
+        return self.kernel.name + form.replace("'1*", "'")
 
     @property
     def choices(self):
