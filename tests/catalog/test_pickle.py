@@ -82,6 +82,7 @@ def test_a_module_is_refused_while_a_variable_holds_an_address(made, xp):
     assert again(made).get_global("pointer") == 0
 
 
+@pytest.mark.no_memcheck
 def test_a_spawned_process_runs_a_kernel(made):
     made.set_global("offset", 100)
     kernels = [made.get_kernel("plain"), made.get_kernel("times")]

@@ -129,6 +129,7 @@ def work_script(option, index):
 
 
 @pytest.mark.gpu
+@pytest.mark.no_memcheck
 @pytest.mark.parametrize("work", ["two wörds"], indirect=True)
 def test_cuda_gdb_stops_at_a_breakpoint_and_shows_the_line(work):
     steps = ["set breakpoint pending on", f"break kernel.cu:{STORE_LINE}", "run", "print value", "kill"]
@@ -145,6 +146,7 @@ def test_cuda_gdb_stops_at_a_breakpoint_and_shows_the_line(work):
 
 
 @pytest.mark.gpu
+@pytest.mark.no_memcheck
 def test_compute_sanitizer_names_the_line(work):
     output = under([tool("compute-sanitizer"), "--tool", "memcheck"], "lineinfo", 2**31 - 8)
     assert "Invalid __global__ write" in output, output

@@ -72,6 +72,7 @@ def test_extents_are_compared_on_the_cpu_with_checks_off(shape):
 
 
 @pytest.mark.gpu
+@pytest.mark.no_memcheck
 @pytest.mark.parametrize(("name", "arguments"), [("increment", "y, x"), ("dot", "total, y, x, 0, False")])
 def test_extents_are_asserted_on_the_gpu_with_checks_off(name, arguments):
     script = f"""

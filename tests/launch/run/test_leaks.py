@@ -14,6 +14,8 @@ from support import HEADER, module, to_numpy
 
 import cuda_mdspan as cm
 
+pytestmark = pytest.mark.no_memcheck
+
 SOURCE = (
     HEADER
     + """

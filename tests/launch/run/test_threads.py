@@ -37,6 +37,7 @@ def test_a_new_thread_needs_no_setup_and_is_left_as_it_was(torch):
     assert y.tolist() == [1, 0, 0, 0]
 
 
+@pytest.mark.no_memcheck
 def test_eight_threads_launch_one_kernel_while_another_compiles(cupy):
     def count(index):
         shared = cupy.cuda.Stream(non_blocking=True)
@@ -71,6 +72,7 @@ def test_threads_stage_host_arrays_at_once():
         assert list(pool.map(work, range(20))) == [(3 * index, 3 * index) for index in range(20)]
 
 
+@pytest.mark.no_memcheck
 def test_a_launch_that_blocks_on_a_full_queue_lets_other_threads_run(cupy):
     stream, y = cupy.cuda.Stream(non_blocking=True), cupy.zeros(1, np.float32)
     kernel("add")[1, 1, stream](y, 0)
