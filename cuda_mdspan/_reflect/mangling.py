@@ -77,6 +77,10 @@ def parameter_types(symbol: str) -> list[Type]:
     return [*map(parse, next(filter(None, lists), []))]
 
 
+# The process's own, which a preloaded allocator replaces. A lookup through libstdc++ would find glibc's.
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+
+
 @functools.cache
 def _runtime() -> ctypes.CDLL:
     runtime = ctypes.CDLL("libstdc++.so.6")
@@ -90,6 +94,6 @@ def demangle(symbol: str) -> str | None:
     if not address:
         return None
     text = ctypes.string_at(address).decode()
-    _runtime().free(ctypes.c_void_p(address))
+    _free(address)
     text = re.sub(r"(?<=::)(__\d+|__version_bump_ver\d+_|THRUST_\w+_NS|_V_\w+)::", "", text)
     return text.replace(" >", ">")

@@ -1,4 +1,4 @@
-"""Compiles and the life of the process: exit, fork, signals and re-entry."""
+"""Compiles and the life of the process: exit, fork, signals, re-entry and its allocator."""
 
 import contextlib
 import itertools
@@ -101,3 +101,41 @@ def test_a_host_compiler_that_is_killed_has_not_rejected_the_code(tmp_path, monk
     with pytest.raises(cm.CompileError, match="stopped by a signal"):
         made.get_kernel("k")
     assert str(made.get_kernel("k").specialize(1).signature) == "int"
+
+
+# Like jemalloc's and tcmalloc's, its blocks are not glibc's, whose `free` aborts on them.
+ALLOCATOR = """
+#include <stddef.h>
+#include <string.h>
+extern "C" {
+void* __libc_memalign(size_t, size_t);
+void* calloc(size_t count, size_t size) {
+  size_t* block = (size_t*)__libc_memalign(16, count * size + 16);
+  memset(block, 0, count * size + 16);
+  block[0] = count * size;
+  return block + 2;
+}
+void* malloc(size_t size) { return calloc(1, size); }
+void* realloc(void* old, size_t size) {
+  const size_t kept = old ? ((size_t*)old)[-2] : 0;
+  return memcpy(malloc(size), old, kept < size ? kept : size);
+}
+void free(void*) {}
+}
+"""
+
+
+def test_a_kernel_is_found_under_a_preloaded_allocator(tmp_path):
+    library = tmp_path / "allocator.so"
+    command = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-fno-builtin", "-xc++", "-", "-o", library]
+    subprocess.run(command, input=ALLOCATOR, text=True, check=True)
+    script = """
+import cuda_mdspan as cm
+print(cm.Module("__global__ void k(int* out) {}").get_kernel("k").signature)
+"""
+    settings = os.environ | {"LD_PRELOAD": str(library), "CUDA_MDSPAN_CACHE": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=settings, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "int*\n"
