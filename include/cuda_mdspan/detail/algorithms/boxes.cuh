@@ -98,20 +98,21 @@ struct wide_axes {
   // A quick test that most arrays pass, with few 64-bit operations.
   CUDA_MDSPAN_INLINE bool is_plainly_small() const {
     count_t count = 1, reach = 0, bits = 0;
+    unsigned upper_halves = 0;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      unsigned longest = 0;
+      unsigned longest = 0; // No stride is longer than this plus 1.
 #pragma unroll
       for (int k = 0; k < Count; ++k) {
-        const unsigned sign = count_t(strides[k][r]) >> 32, low = strides[k][r];
-        bits |= count_t{(sign + 1) >> 1} << 32;
-        longest = greater(longest, low ^ sign);
+        const int low = strides[k][r], sign = low >> 31;
+        upper_halves |= int(strides[k][r] >> 32) ^ sign;
+        longest |= low ^ sign;
       }
-      reach += count_t{unsigned(extents[r] - 1)} * longest + unsigned(extents[r]);
-      bits |= longest | reach;
-      count *= extents[r];
+      reach += count_t{longest + 1} * unsigned(extents[r]);
+      count = count_t{unsigned(count)} * unsigned(extents[r]);
+      bits |= extents[r] | reach | count;
     }
-    return (bits | count) <= int_max;
+    return upper_halves == 0 && bits <= int_max;
   }
 
   // The axis that reaches farthest, or -1 if the box is small enough.

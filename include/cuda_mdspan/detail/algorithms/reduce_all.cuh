@@ -16,15 +16,12 @@ CUDA_MDSPAN_INLINE T reduce_packs(Op& op, F& f, const Packs... in) {
   return total;
 }
 
-// Returns false, having done nothing, if the arrays cannot all be aligned at once.
+// For arrays that align together.
 template <class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
+CUDA_MDSPAN_INLINE void reduce_dense(count_t count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
                                      In*... in) {
   constexpr int width = pack_width<Lead, In...>(), size = sizeof...(In) > 0 ? 2 : 8;
-  const count_t head = head_length<width>(lead, count), packs = (count - head) / width;
-  if (!(is_aligned<width>(lead + head) && ... && is_aligned<width>(in + head))) {
-    return false;
-  }
+  const count_t head = lesser(head_length<width>(lead), count), packs = (count - head) / width;
   const auto part = [&](count_t i) {
     return reduce_packs<width, T>(op, f, load_pack<width>(lead + head, i), load_pack<width>(in + head, i)...);
   };
@@ -39,7 +36,6 @@ CUDA_MDSPAN_INLINE bool reduce_dense(count_t count, const subgrid& grid, T& tota
   visit_packs<size>(packs, grid, whole, [&](count_t i) { total = op(total, part(i)); });
   visit_ends(head, packs * width, count, grid,
              [&](count_t j) { total = op(total, static_cast<T>(f(lead[j], in[j]...))); });
-  return true;
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
@@ -48,8 +44,8 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const subgrid& grid,
   if (!order.is_dense()) {
     order.simplify();
   }
-  if (order.is_dense() && reduce_dense(order.count(), grid, total, op, f, in + order.starts[K]...)) {
-    return;
+  if (order.is_dense() && align_together(in + order.starts[K]...)) {
+    return reduce_dense(order.count(), grid, total, op, f, in + order.starts[K]...);
   }
   constexpr int size = batch_size<1, In...>;
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {

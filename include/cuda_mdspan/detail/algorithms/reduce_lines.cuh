@@ -125,32 +125,4 @@ CUDA_MDSPAN_INLINE void reduce_long_lines(const axes<Rank, Count>& kept, const r
   }
 }
 
-// Returns false, having done nothing, where tiles serve better.
-template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
-CUDA_MDSPAN_INLINE bool reduce_lines(axes<Rank, Count> order, const subgrid& grid,
-                                     cuda::std::index_sequence<K...> inputs, T* out, T identity, Op& op, F& f,
-                                     In*... in) {
-  const float load = load_of(order.count());
-  const reduced_axis<Count> line(order);
-  bool is_alone = true; // Whether no other axis is reduced.
-#pragma unroll
-  for (int r = 0; r < Rank; ++r) {
-    is_alone &= order.strides[Count - 1][r] != 0 || order.extents[r] == 1;
-  }
-  if (is_alone && line.length <= 12) {
-    reduce_short_lines(order, line, grid, inputs, out, identity, op, f, in...);
-    return true;
-  }
-  const int shift = line.is_first ? lesser(bit_width(line.length / 32), 5) : 0;
-  const bool fills_block = threads_in_block() % warp == 0 && order.count() >= threads_in_block() >> shift;
-  // In a large job, tiles make up for their plan by copying narrow elements in words.
-  const bool suits_tiles =
-      are_narrow<In...> && load >= 400 && !(line.is_first && (line.length >= 2048 || shift == 0));
-  if (!is_alone || !fills_block || suits_tiles) {
-    return false;
-  }
-  reduce_long_lines(order, line, shift, grid, inputs, out, identity, op, f, in...);
-  return true;
-}
-
 } // namespace cuda_mdspan::detail

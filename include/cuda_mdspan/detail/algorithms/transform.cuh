@@ -13,12 +13,14 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
   if (!order.is_dense()) {
     order.simplify();
   }
-  if (order.is_dense() &&
-      transform_dense(order.count(), grid, out + order.starts[0], f, in + order.starts[K + 1]...)) {
-    return;
+  if (order.is_dense() && align_together(out + order.starts[0], in + order.starts[K + 1]...)) {
+    return transform_dense(order.count(), grid, out + order.starts[0], f, in + order.starts[K + 1]...);
   }
-  if (transform_packed_rows(order, grid, inputs, out, f, in...)) {
-    return;
+  if constexpr (constexpr int width = pack_width<T, In...>(); Rank > 1 && width > 1) {
+    if ((has_packed_rows<width>(order, 0, 0, out) && ... &&
+         (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)))) {
+      return transform_packed_rows(order, grid, inputs, out, f, in...);
+    }
   }
   if constexpr (Count > 1) {
     const crossing across(order);
@@ -69,7 +71,7 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
     return;
   }
   detail::subgrid grid(count, 8);
-  if ((detail::looks_tiled(out, in) || ...)) {
+  if (grid.blocks > 1024 && (detail::looks_tiled(out, in) || ...)) {
     grid.limit_to(detail::planning_blocks(4));
   }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS

@@ -15,10 +15,9 @@ inline constexpr int shortest_side = 16; // Of a square that is worth its barrie
 struct crossing {
   int distance = 1; // The output's elements between two steps along the axis that an input is stored along.
   int spread = 0;   // That input's stride along axis 0.
-  int long_axis =
-      0;          // Its axis of the shortest stride that could be a square's side, or 0 if none beats axis 0,
-  int height = 0; // and that axis's extent,
-  int stride = 0; // and stride.
+  // Its axis of the shortest stride that could be a square's side, or 0 if none beats axis 0.
+  int long_axis = 0;
+  int height = 0, stride = 0; // That axis's extent and stride.
 
   template <int Rank, int Count>
   CUDA_MDSPAN_INLINE explicit crossing(const axes<Rank, Count>& order) {
@@ -103,6 +102,9 @@ CUDA_MDSPAN_INLINE choice choose_for_long_sides(const axes<Rank, Count>& order, 
       return {loop::cells};
     }
   }
+  if (load < 48) { // No other loop pays yet, and a small job feels the cost of asking.
+    return {loop::squares};
+  }
   if constexpr (constexpr int sector = sector_length<T>; fits_skewed<Rank, T, In...>) {
     if (load >= (sizeof(T) == 4 ? 80 : 400) && width >= 256 && order.strides[0][0] == 1 &&
         !has_packed_rows<sector>(order, 0, 0, out) &&
@@ -111,7 +113,7 @@ CUDA_MDSPAN_INLINE choice choose_for_long_sides(const axes<Rank, Count>& order, 
     }
   }
   const float used = share_in_use<square<T>>(width, height);
-  if (((sizeof(In) >= 8) && ...) && across.distance < 96 && used < 0.62f && load >= 48) {
+  if (((sizeof(In) >= 8) && ...) && across.distance < 96 && used < 0.62f) {
     return {loop::direct};
   }
   // An element takes 1 / used in squares, and about this much in tiles.
@@ -121,7 +123,7 @@ CUDA_MDSPAN_INLINE choice choose_for_long_sides(const axes<Rank, Count>& order, 
                                                                    : 3;
   const float gain = __fdividef(1, used) - in_tiles;
   return {loop::squares,
-          gain > 0 ? greater(__fdividef(96, gain), has_bytes<T, In...> ? 48.f : 96.f) : choice::never};
+          gain > 0 ? greater(__fdividef(96, gain), has_bytes<T, In...> ? 0.f : 96.f) : choice::never};
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class... In>

@@ -18,14 +18,11 @@ CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
   return result;
 }
 
-// Returns false, having done nothing, if the arrays cannot all be aligned at once.
+// For arrays that align together.
 template <class T, class F, class... In>
-CUDA_MDSPAN_INLINE bool transform_dense(count_t count, const subgrid& grid, T* out, F& f, In*... in) {
+CUDA_MDSPAN_INLINE void transform_dense(count_t count, const subgrid& grid, T* out, F& f, In*... in) {
   constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 ? 2 : 4;
-  const count_t head = head_length<width>(out, count), packs = (count - head) / width;
-  if (!(is_aligned<width>(out + head) && ... && is_aligned<width>(in + head))) {
-    return false;
-  }
+  const count_t head = lesser(head_length<width>(out), count), packs = (count - head) / width;
   const auto result = [&](count_t i) {
     return apply_to_packs<width, T>(f, load_pack<width>(in + head, i)...);
   };
@@ -42,7 +39,6 @@ CUDA_MDSPAN_INLINE bool transform_dense(count_t count, const subgrid& grid, T* o
   };
   visit_packs<size>(packs, grid, whole, [&](count_t i) { store_pack(out + head, i, result(i)); });
   visit_ends(head, packs * width, count, grid, [&](count_t i) { out[i] = f(in[i]...); });
-  return true;
 }
 
 // Whether array k's rows along that axis are whole, aligned packs.
@@ -58,27 +54,20 @@ CUDA_MDSPAN_INLINE bool has_packed_rows(const axes<Rank, Count>& order, int k, i
   return is_run && starts % Width == 0 && is_aligned<Width>(base + order.starts[k]);
 }
 
-// Returns false, having done nothing, unless every row is whole packs, or in an input repeats one element.
+// For arrays whose rows are whole packs, or in an input repeat one element.
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE bool transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
+CUDA_MDSPAN_INLINE void transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
                                               cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 || width > 8 || Rank > 2 ? 2 : 4;
-  if constexpr (Rank > 1 && width > 1) {
-    if ((has_packed_rows<width>(order, 0, 0, out) && ... &&
-         (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)))) {
-      order.extents[0] /= width;
-      ((order.strides[0][0] *= width), ..., (order.strides[K + 1][0] *= width));
-      visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
-        next.each(
-            [&](int b, const pack<In, width>&... values) {
-              store_pack(out + next.offsets[0][b], 0, apply_to_packs<width, T>(f, values...));
-            },
-            next.template load_packs<width>(in, K + 1, order.strides[K + 1][0] == 0)...);
-      });
-      return true;
-    }
-  }
-  return false;
+  order.extents[0] /= width;
+  ((order.strides[0][0] *= width), ..., (order.strides[K + 1][0] *= width));
+  visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
+    next.each(
+        [&](int b, const pack<In, width>&... values) {
+          store_pack(out + next.offsets[0][b], 0, apply_to_packs<width, T>(f, values...));
+        },
+        next.template load_packs<width>(in, K + 1, order.strides[K + 1][0] == 0)...);
+  });
 }
 
 // How many elements of a row each thread has in flight.
