@@ -53,7 +53,7 @@ cdef Trust test_view_layout() except *:
     samples = [numpy.zeros((7, 9), "i2")[::2, 1:], numpy.zeros((5, 3), "f8").T]
     samples[1].flags.writeable = False
     try:
-        views = [StridedMemoryView.from_array_interface(sample) for sample in samples]
+        views = [StridedMemoryView.from_dlpack(sample, -1) for sample in samples]
         agree = [view_agrees(view) and view.readonly == index for index, view in enumerate(views)]
     except Exception:  # The attributes serve wherever the samples cannot be made.
         return DISTRUSTED
