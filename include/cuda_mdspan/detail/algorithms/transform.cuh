@@ -23,8 +23,7 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
     }
   }
   if constexpr (Count > 1) {
-    const crossing across(order);
-    const loop chosen = choose_loop(order, across, inputs, out, in...);
+    const auto [chosen, long_axis] = choose_loop(order, inputs, out, in...);
     if constexpr (fits_tiles<Rank, In...>) {
       if (chosen == loop::tiles) {
         return transform_tiles(order, grid, inputs, out + order.starts[0], f, in + order.starts[K + 1]...);
@@ -33,7 +32,7 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
     if (chosen != loop::direct) {
 #pragma unroll
       for (int r = 2; r < Rank; ++r) {
-        order.swap_if(r == across.long_axis, 1, r);
+        order.swap_if(r == long_axis, 1, r);
       }
       if constexpr (fits_cells<Rank, T, In...>) {
         if (chosen == loop::cells) {
@@ -71,7 +70,7 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
     return;
   }
   detail::subgrid grid(count, 8);
-  if (grid.blocks > 1024 && (detail::looks_tiled(out, in) || ...)) {
+  if (grid.blocks > 1024 && (detail::looks_tiled(out, in) || ...)) { // A small grid has few idle blocks.
     grid.limit_to(detail::planning_blocks(4));
   }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS

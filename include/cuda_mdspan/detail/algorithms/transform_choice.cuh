@@ -9,7 +9,10 @@
 
 namespace cuda_mdspan::detail {
 
-inline constexpr int shortest_side = 16; // Of a square that is worth its barriers.
+inline constexpr int shortest_side = 16;  // Of a square that is worth its barriers.
+inline constexpr int far_distance = 2048; // From here on, a line has left the cache before its next use.
+inline constexpr int little_spread = 8;   // Up to here, a warp's loads share their lines.
+inline constexpr float small_load = 64;   // Below this, tiles pay only where single loads miss the cache.
 
 // How the inputs' memory runs across the output's.
 struct crossing {
@@ -79,12 +82,16 @@ CUDA_MDSPAN_INLINE choice choose_for_near(int width, const crossing& across) {
   return {loop::direct, has_rows_of_bytes ? 256 : choice::never, 256};
 }
 
-// A warp's loads from an input with little spread still share their cache lines.
 template <class T, class... In>
 CUDA_MDSPAN_INLINE choice choose_for_short_sides(const crossing& across) {
-  const bool is_close = across.spread <= 8;
-  const int reach = has_bytes<T, In...> ? 0 : is_close ? 256 : sizeof(T) >= 8 ? 96 : 0;
-  return {loop::direct, across.distance < reach ? choice::never : is_close ? 112 : 16};
+  const bool is_far = across.distance >= far_distance;
+  if (is_far && across.spread > little_spread) {
+    return {loop::direct, 16};
+  }
+  if (has_bytes<T, In...>) {
+    return {loop::direct, small_load};
+  }
+  return {loop::direct, is_far ? 112 : are_narrow<In...> ? 384 : choice::never};
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class... In>
@@ -126,18 +133,28 @@ CUDA_MDSPAN_INLINE choice choose_for_long_sides(const axes<Rank, Count>& order, 
           gain > 0 ? greater(__fdividef(96, gain), has_bytes<T, In...> ? 0.f : 96.f) : choice::never};
 }
 
+struct route {
+  loop chosen;
+  int long_axis = 0;
+};
+
 template <int Rank, int Count, cuda::std::size_t... K, class T, class... In>
-CUDA_MDSPAN_INLINE loop choose_loop(const axes<Rank, Count>& order, const crossing& across,
-                                    cuda::std::index_sequence<K...> inputs, T* out, In*... in) {
+CUDA_MDSPAN_INLINE route choose_loop(const axes<Rank, Count>& order, cuda::std::index_sequence<K...> inputs,
+                                     T* out, In*... in) {
   const int width = order.extents[0];
   const float load = load_of(order.count());
+  // Nothing beats single loads here, and a small job would feel the cost of finding that out.
+  if (load < small_load && ((magnitude(order.strides[K + 1][0]) <= little_spread) && ...)) {
+    return {loop::direct};
+  }
+  const crossing across(order);
   const bool has_sides = fits_squares<Rank, T> && width >= shortest_side && across.long_axis > 0;
   const choice chosen = across.distance < (has_sides ? 24 : 32) ? choose_for_near<T, In...>(width, across)
                         : has_sides ? choose_for_long_sides(order, across, load, inputs, out, in...)
                                     : choose_for_short_sides<T, In...>(across);
   const bool tiles_pay = fits_tiles<Rank, In...> && load >= chosen.load &&
                          (order.has_runs(0, chosen.run) && ... && order.has_runs(K + 1, chosen.run));
-  return tiles_pay ? loop::tiles : chosen.usual;
+  return {tiles_pay ? loop::tiles : chosen.usual, across.long_axis};
 }
 
 // A guess at choose_loop's answer, from the arrays as they come. Tiles leave most blocks of a large grid
@@ -160,7 +177,7 @@ CUDA_MDSPAN_INLINE bool looks_tiled(const Out& out, const In& in) {
   if constexpr (are_narrow<element_of<In>>) {
     return distance > 1 && (side <= shortest_side || (side < 100 && (width | height) % 2 == 1));
   }
-  return distance >= 256 && side < (Out::rank() > 4 ? 2 * shortest_side : shortest_side);
+  return distance >= far_distance && side < (Out::rank() > 4 ? 2 * shortest_side : shortest_side);
 }
 
 } // namespace cuda_mdspan::detail

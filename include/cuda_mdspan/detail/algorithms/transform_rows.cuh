@@ -129,7 +129,9 @@ CUDA_MDSPAN_INLINE void transform_long_rows(const axes<Rank, Count>& order, cons
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
 CUDA_MDSPAN_INLINE void transform_batches(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  constexpr int size = batch_size<Rank, In...>;
+  // Above rank 4, a whole batch of one such input gains more than its registers cost.
+  constexpr bool is_middling = Count == 2 && ((sizeof(In) == 2 || sizeof(In) == 4) && ...);
+  constexpr int size = batch_size<(Rank > 4 && is_middling ? 1 : Rank), In...>;
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each([&](int b, const In&... value) { out[next.offsets[0][b]] = f(value...); },
               next.load(in, K + 1)...);
