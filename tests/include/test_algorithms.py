@@ -1,6 +1,7 @@
 """<cuda_mdspan/mdspan.cuh> against NumPy, over shapes, strides, grids and blocks."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -141,6 +142,18 @@ def test_transform_permutes_the_axes_of_arrays_without_gaps(get, xp, name, rank,
     (out, a, *b), (expected, *_) = arrays(np)
     out[...] = 2 * a - b[0] if b else a + 1
     np.testing.assert_array_equal(to_numpy(memory), expected)
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
+@pytest.mark.parametrize("geometry", [(1, 32), (3, 100)])
+def test_wide_elements_cross_short_axes_that_lie_far_apart(get, xp, order, geometry):
+    """Only such arrays take wide elements through tiles."""
+    rng = np.random.default_rng(0)
+    a = xp.asarray(rng.integers(0, 99, (15, 13, 14, 9)), "f8").transpose(3, *order)
+    b = xp.asarray(rng.integers(0, 99, a.shape[::-1]), "f4").T
+    out = xp.zeros(a.shape, "i4")
+    get("combine")[geometry](out, a, b)
+    np.testing.assert_array_equal(to_numpy(out), 2 * to_numpy(a) - to_numpy(b))
 
 
 @pytest.mark.parametrize(("rank", "dtype"), [(2, "u1"), (6, "i2"), (2, "f4")])
@@ -297,7 +310,7 @@ def test_transform_reduce_counts_each_element_once_in_a_grid_of_thousands(get, x
 
 @pytest.fixture(scope="module")
 def table(xp):
-    """4.5 GB, made once: under compute-sanitizer, a test's own arrays outlive it."""
+    """4.5 GB."""
     return xp.empty((67, 1 << 26), np.int8)
 
 
@@ -318,6 +331,15 @@ def test_a_thin_slice_may_reach_beyond_32_bits(get, xp, table, geometry, cut, or
         totals = xp.zeros_like(table[cut].sum(axis, np.int64, keepdims=True))
         get("totals")[geometry](totals, table[cut])
         np.testing.assert_array_equal(to_numpy(totals), expected[cut].sum(axis, keepdims=True))
+
+
+@pytest.mark.parametrize("step", [31, 32, 64, -32, -64])
+def test_a_stride_may_be_a_multiple_of_2_to_the_31(get, xp, table, step):
+    table[:, :40] = 0
+    expected = np.zeros((67, 40), np.int8)
+    expected[::step] = np.arange(expected[::step].size).reshape(-1, 40)
+    get("negate")[4, 32](table[::step, :40], xp.asarray(-expected[::step]))
+    np.testing.assert_array_equal(to_numpy(table[:, :40]), expected)
 
 
 def test_subview_slices_as_numpy_does(get, xp):

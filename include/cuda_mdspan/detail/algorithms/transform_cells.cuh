@@ -44,11 +44,11 @@ CUDA_MDSPAN_INLINE void transform_cells(const axes<Rank, Count>& order, const su
       order, order.extents[0], grid, [&](position<unsigned, Rank> corner) {
         const unsigned width = lesser(order.extents[0] - corner.index[0], square::wide) / side;
         const unsigned height = lesser(order.extents[1] - corner.index[1], square::high) / side;
-        visit_lines<square::down, size>(height, width, [&](unsigned y, unsigned x) {
+        visit_runs<square::down, size>(height, width, [&](unsigned y, unsigned x, int count) {
           batch<1, size> next;
 #pragma unroll
           for (int b = 0; b < size; ++b) {
-            next.offsets[0][b] = x + b, next.exists[b] = b == 0 || x + b < width;
+            next.offsets[0][b] = x + b, next.exists[b] = b < count;
           }
           next.each(
               [&](int b, const cell<side, In>&... values) {
@@ -59,7 +59,7 @@ CUDA_MDSPAN_INLINE void transform_cells(const axes<Rank, Count>& order, const su
                 }
               },
               next.template gather<cell<side, In>>(0, [&](int column) {
-                const int stride = order.strides[K + 1][0];
+                const int stride = unforeseen(order.strides[K + 1][0]);
                 return load_cell(in + int(order.offset(K + 1, corner.index) + side * (y + column * stride)),
                                  stride, cuda::std::make_index_sequence<side>{});
               })...);
