@@ -148,6 +148,7 @@ def test_cuda_gdb_stops_at_a_breakpoint_and_shows_the_line(work):
 @pytest.mark.gpu
 @pytest.mark.no_memcheck
 def test_compute_sanitizer_names_the_line(work):
-    output = under([tool("compute-sanitizer"), "--tool", "memcheck"], "lineinfo", 2**31 - 8)
+    command = [tool("compute-sanitizer"), "--tool", "memcheck", "--show-backtrace", "device"]
+    output = under(command, "lineinfo", 2**31 - 8)
     assert "Invalid __global__ write" in output, output
     assert f"kernel.cu:{STORE_LINE}" in output, output
