@@ -147,7 +147,7 @@ def test_transform_permutes_the_axes_of_arrays_without_gaps(get, xp, name, rank,
 @pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
 @pytest.mark.parametrize("geometry", [(1, 32), (3, 100)])
 def test_wide_elements_cross_short_axes_that_lie_far_apart(get, xp, order, geometry):
-    """Only such arrays take wide elements through tiles."""
+    """Wide elements with short axes go through tiles only when they lie this far apart."""
     rng = np.random.default_rng(0)
     a = xp.asarray(rng.integers(0, 99, (15, 13, 14, 9)), "f8").transpose(3, *order)
     b = xp.asarray(rng.integers(0, 99, a.shape[::-1]), "f4").T
