@@ -46,6 +46,9 @@ class Module:
         What the compiler is told when a large launch gets a variant of its kernel: how the mdspans are laid
         out, or also every extent and stride. False makes no variants. By default ``CUDA_MDSPAN_SPECIALIZE``,
         or else "shapes" where torch.compile or jax.jit has fixed those, and "layout" elsewhere.
+    sanitize : bool, optional
+        Whether the CPU target watches each access for races, reads of what nothing wrote, and addresses
+        outside the call's arrays. By default ``CUDA_MDSPAN_SANITIZE``, or else off. On the GPU it is refused.
 
     Raises
     ------
@@ -73,11 +76,14 @@ class Module:
         check_bounds: bool | None = None,
         track_writes: bool | None = None,
         specialize: Literal["layout", "shapes", False] | None = None,
+        sanitize: bool | None = None,
     ) -> None:
         linked = read_link(link)
         fields = read_options(options, links=bool(linked))
         text = Source.from_string(source, fields.get("name"))
-        settings = _read_settings(fields, name_expressions, target, check_bounds, track_writes, specialize)
+        settings = _read_settings(
+            fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
+        )
         self._compile(ModuleDescription(text, linked, settings))
 
     @classmethod
@@ -92,11 +98,14 @@ class Module:
         check_bounds: bool | None = None,
         track_writes: bool | None = None,
         specialize: Literal["layout", "shapes", False] | None = None,
+        sanitize: bool | None = None,
     ) -> Self:
         """Compile a file. Its quoted includes are looked for beside it. The rest is as for `Module`."""
         module, linked = cls.__new__(cls), read_link(link)
         source, fields = Source.from_file(path), read_options(options, links=bool(linked))
-        settings = _read_settings(fields, name_expressions, target, check_bounds, track_writes, specialize)
+        settings = _read_settings(
+            fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
+        )
         module._compile(ModuleDescription(source, linked, settings))
         return module
 
@@ -213,12 +222,14 @@ def _read_settings(
     check_bounds: Any,
     track_writes: Any = None,
     specialize: Any = None,
+    sanitize: Any = None,
 ) -> Settings:
     """Check the names, and let the environment decide what the caller left open."""
     names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
     target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
     check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
-    return Settings(options, names, target, check_bounds, track_writes, _read_level(specialize))
+    sanitize = bool(sanitize if sanitize is not None else switch("CUDA_MDSPAN_SANITIZE"))
+    return Settings(options, names, target, check_bounds, track_writes, _read_level(specialize), sanitize)
 
 
 def _read_level(given: Any) -> Any:

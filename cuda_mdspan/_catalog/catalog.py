@@ -129,10 +129,9 @@ class Catalog:
                 if symbol not in self._images:
                     self._add_image(compiled, self._compiler.headers_for([name]), name)
                 function = self._images[symbol].function(name, symbol, signature, compiled, number)
-                function.track_writes = self.description.settings.tracks_writes
-                function.plan.may_overlap = contract.may_overlap
-                function.stored, function.waits = self.variables.arrays, self.variables.waits
                 settings = self.description.settings
+                function.plan.may_overlap = contract.may_overlap
+                self.variables.share_with(function, settings.tracks_writes)
                 if any(each.form is Form.MDSPAN for each in signature.walk()):
                     general = General(name, address, symbol, signature, self._images[symbol], settings)
                     entry.variants = entry.variants or Variants(general, self._compiler, self.variables)

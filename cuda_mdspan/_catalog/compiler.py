@@ -51,7 +51,12 @@ class Compiler:
         self.lock = threading.RLock()
         self._source = source
         self.target = make_target(
-            settings.target, source, settings.options, settings.check_bounds, description.link
+            settings.target,
+            source,
+            settings.options,
+            settings.checks_bounds,
+            settings.sanitize,
+            description.link,
         )
         self.first, self.probes = self._compile_first(settings.names)
         self._rejections: dict[bytes, str] = {}

@@ -113,7 +113,7 @@ def _unknown(size: int) -> Parameter:
 def _target(declaration: str, parameters: str, preamble: str) -> Target:
     text = "".join(f"#include <{header}>\n" for header in headers_for_parameters(parameters + preamble))
     text += f'#line 1 "preamble"\n{preamble}\n#line 1 "parameters"\n{declaration}'
-    return make_target("cuda", Source(text, "The parameter list"), read_options(None), False)
+    return make_target("cuda", Source(text, "The parameter list"), read_options(None), False, False, ())
 
 
 def _reflect(name: str, parameters: str, preamble: str) -> Signature:

@@ -26,6 +26,11 @@ class Settings(NamedTuple):
     check_bounds: bool | None
     track_writes: bool | None
     specialize: str | bool | None = None
+    sanitize: bool = False
+
+    @property
+    def checks_bounds(self) -> bool:
+        return self.target == "cpu" if self.check_bounds is None else bool(self.check_bounds)
 
     @property
     def tracks_writes(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from cuda_mdspan._catalog.compiler import Compiler
 from cuda_mdspan._catalog.values import Packer
 from cuda_mdspan._compile.cache import Compiled
-from cuda_mdspan._launch.native import Fixed
+from cuda_mdspan._launch.native import Fixed, Function
 from cuda_mdspan._model.elements import CXX_NUMBERS, to_dtype
 from cuda_mdspan._model.errors import ArgumentError, CompileError
 from cuda_mdspan._model.signature import Form, Parameter
@@ -67,6 +67,10 @@ class Variables:
         self._images.append((image, symbols))
         self._runs_kernels |= bool(kernels)
         self.is_read_only |= {name: found[symbol] for symbol in found if (name := variable_name(symbol))}
+
+    def share_with(self, function: Function, tracks_writes: bool) -> None:
+        """Have a function's launches treat the arrays that the variables hold like their own."""
+        function.stored, function.waits, function.track_writes = self.arrays, self.waits, tracks_writes
 
     def add_variant(self, image: Image, compiled: Compiled) -> None:
         """Give a variant's image the values set so far, and all later ones."""

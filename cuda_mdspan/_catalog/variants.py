@@ -26,8 +26,8 @@ Facts = frozenset[Fact]
 
 
 def level_of(settings: Settings) -> Level:
-    checks_bounds = settings.target == "cpu" if settings.check_bounds is None else settings.check_bounds
-    return Level.GENERAL if checks_bounds or settings.options.get("debug") else _LEVELS[settings.specialize]
+    is_checked = settings.checks_bounds or settings.sanitize or settings.options.get("debug")
+    return Level.GENERAL if is_checked else _LEVELS[settings.specialize]
 
 
 class General(NamedTuple):
@@ -82,8 +82,7 @@ class Variants:
         if found.tests_offsets and wide != facts:  # That costs more than 32 bits gain.
             return self._build(wide)
         function = image.function(name, compiled.symbols[own], signature, compiled, 0)
-        function.track_writes = settings.tracks_writes
-        function.stored, function.waits = self._variables.arrays, self._variables.waits
+        self._variables.share_with(function, settings.tracks_writes)
         self._variables.add_variant(image, compiled)
         return function
 

@@ -17,7 +17,7 @@ __all__ = ["Bench", "CoreFunction", "Image", "Target", "find_compiler", "make_ta
 
 
 def make_target(
-    name: str, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked] = ()
+    name: str, source: Source, options: Options, check_bounds: bool, sanitize: bool, link: Sequence[Linked]
 ) -> Target:
     if name == "cuda":
         return GpuTarget(source, options, check_bounds, link)

@@ -46,13 +46,13 @@ class CpuTarget:
         self,
         source: Source,
         options: Options,
-        check_bounds: bool | None,
+        check_bounds: bool,
         link: Sequence[Linked],
         twin: Target,
     ) -> None:
         """`twin` compiles the same for a GPU, whose PTX says more about a kernel than an object file does."""
         self._source, self._twin = source, twin
-        self._options = options | {"check_bounds": check_bounds is None or bool(check_bounds)}
+        self._options = options | {"check_bounds": check_bounds}
         if binary := next((each for each in link if isinstance(each, Binary)), None):
             raise CompileError(
                 f"The CPU target cannot run {binary.name}, which was compiled for a GPU. Link its source."

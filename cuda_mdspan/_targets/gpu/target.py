@@ -35,9 +35,7 @@ _has_state: dict[bytes, bool | None] = {}
 class GpuTarget:
     function_type: type[Function] = GpuFunction
 
-    def __init__(
-        self, source: Source, options: Options, check_bounds: bool | None, link: Sequence[Linked]
-    ) -> None:
+    def __init__(self, source: Source, options: Options, check_bounds: bool, link: Sequence[Linked]) -> None:
         self._source, self._options, self._linked = source, dict(options), link
         if link:
             self._options["relocatable_device_code"] = True
@@ -46,7 +44,7 @@ class GpuTarget:
             self._options["link_time_optimization"] = True
         self._links = bool(self._options.get("relocatable_device_code"))
         self._compiled_links: dict[tuple[Source, str], Compiled] = {}
-        self._check_bounds = bool(check_bounds)
+        self._check_bounds = check_bounds
         chosen = str(options["arch"]) if "arch" in options else default_arch()
         self._arch = re.sub("^compute_", "sm_", chosen)
         # Code for a virtual architecture runs on every later one too, through its PTX.
