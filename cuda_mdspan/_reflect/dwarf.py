@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import elf
+from cuda_mdspan._reflect.mangling import own_name
 
 
 class Tag(enum.IntEnum):
     ARRAY = 0x01
     CLASS = 0x02
+    ENUM = 0x04
     PARAMETER = 0x05
     MEMBER = 0x0D
     POINTER = 0x0F
@@ -25,6 +27,7 @@ class Tag(enum.IntEnum):
     INHERITANCE = 0x1C
     SUBRANGE = 0x21
     CONST = 0x26
+    ENUMERATOR = 0x28
     FUNCTION = 0x2E
     VARIABLE = 0x34
     VOLATILE = 0x35
@@ -40,6 +43,7 @@ class At(enum.IntEnum):
     BYTE_SIZE = 0x0B
     BIT_SIZE = 0x0D
     LOW_PC = 0x11
+    CONST_VALUE = 0x1C
     UPPER_BOUND = 0x2F
     ABSTRACT_ORIGIN = 0x31
     COUNT = 0x37
@@ -54,7 +58,7 @@ _FIXED = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x0E: 4, 0x10: 4
 _FIXED |= {0x14: 8, 0x17: 4, 0x20: 8}
 _VARIABLE = {0x0D, 0x0F, 0x15}
 _BLOCKS = {0x03: 2, 0x04: 4, 0x09: None, 0x0A: 1, 0x18: None}  # The size of the length, where it is fixed.
-_ADDRESS, _STRING, _STRING_OFFSET, _GLOBAL_REFERENCE = 0x01, 0x08, 0x0E, 0x10
+_ADDRESS, _STRING, _SIGNED, _STRING_OFFSET, _GLOBAL_REFERENCE = 0x01, 0x08, 0x0D, 0x0E, 0x10
 _PRESENT = 0x19  # A flag that is set, and takes no room in an entry.
 
 _OP_ADDRESS, _OP_ADD = b"\x03", b"\x23"
@@ -86,8 +90,12 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        name = self.get(At.NAME)
-        return name.decode(errors="replace") if isinstance(name, bytes) else None
+        if not isinstance(name := self.get(At.NAME), bytes):
+            return None
+        text = name.decode(errors="replace")
+        # NVRTC 12 mangles the names of types. __SO__ marks a base's layout without its padding.
+        is_mangled = self.tag in (Tag.STRUCT, Tag.CLASS) and text.startswith(("_Z", "__SO__"))
+        return own_name(re.sub("^__SO__", "_Z", text)) if is_mangled else text
 
     @property
     def type(self) -> "Entry | None":
@@ -212,7 +220,9 @@ class Unit:
             end = info.index(0, at)
             return info[at:end], end + 1
         if form in _VARIABLE:
-            return _number(info, at)
+            value, end = _number(info, at)
+            is_negative = form == _SIGNED and info[end - 1] & 64
+            return value - (1 << 7 * (end - at)) if is_negative else value, end
         if form in _BLOCKS:
             width = _BLOCKS[form]
             size, at = (
@@ -246,7 +256,7 @@ def _read_abbreviations(data: bytes) -> dict[int, _Abbreviation]:
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:
-    """Read an unsigned LEB128, and return it and its end. Signed ones are only ever skipped."""
+    """Read an unsigned LEB128, and return it and its end."""
     value = shift = 0
     while True:
         byte = data[at]

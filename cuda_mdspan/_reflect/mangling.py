@@ -52,6 +52,16 @@ def variable_name(symbol: str) -> str | None:
     return source_name(symbol) or str(parse(re.sub(_UNNAMED, "", demangle(symbol) or symbol)))
 
 
+def own_name(symbol: str) -> str:
+    """Name a type without its scopes. Its template arguments, if it has any, are left out of its brackets."""
+    if (text := demangle(symbol)) is None:
+        name = read_name(symbol)
+        return name.parts[-1] + "<>" * (not name.is_whole) if name.parts else symbol
+    while (shorter := re.sub(r"\([^()]*\)|<[^<>()]*>", "\0", text)) != text:
+        text = shorter
+    return text.rpartition("::")[2].replace("\0", "<>")
+
+
 def is_static_local(variable: str) -> bool:
     return variable.startswith("_ZZ")
 
