@@ -66,6 +66,10 @@ class Variants:
             fitting = [known for known in made if known <= facts]
         return made[max(fitting, key=len)] if fitting else None
 
+    def made(self) -> list[tuple[bool, Facts]]:
+        """List what `find` needs to make each variant again. Those of trials are left out."""
+        return [(knows_shapes, facts) for knows_shapes, made in self._by_level.items() for facts in made]
+
     def _build(self, facts: Facts) -> Function:
         name, address, symbol, signature, image, settings = self._general
         if written := self._variables.find_written():
