@@ -61,7 +61,8 @@ _BLOCKS = {0x03: 2, 0x04: 4, 0x09: None, 0x0A: 1, 0x18: None}  # The size of the
 _ADDRESS, _STRING, _SIGNED, _STRING_OFFSET, _GLOBAL_REFERENCE = 0x01, 0x08, 0x0D, 0x0E, 0x10
 _PRESENT = 0x19  # A flag that is set, and takes no room in an entry.
 
-_OP_ADDRESS, _OP_ADD = b"\x03", b"\x23"
+_OP_ADD = b"\x23"
+_OPS_OF_PLACES = (b"\x03", b"\x0e")  # An address, and a thread-local's offset.
 _COMPRESSED = 0x800
 _FIRST_ENTRY = 11  # It follows the unit's header.
 # A tag, whether children follow, and each attribute with its form.
@@ -196,6 +197,13 @@ class Unit:
         """Find a symbol's function or variable by its address, since static ones have no mangled name."""
         return self._defined.get(self.symbols.get(symbol, ()))
 
+    def entries(self) -> Iterator[Entry]:
+        """Yield every entry, at any depth."""
+        at = _FIRST_ENTRY
+        while at < len(self._info):
+            yield (entry := self.read(at))
+            at = entry.end
+
     def _index(self, scope: Entry) -> None:
         for entry in scope.children(Tag.FUNCTION, Tag.VARIABLE, Tag.NAMESPACE):
             if entry.tag == Tag.NAMESPACE:
@@ -229,7 +237,7 @@ class Unit:
                 (int.from_bytes(info[at : at + width], "little"), at + width) if width else _number(info, at)
             )
             block = info[at : at + size]
-            return self._relocated.get(at + 1) if block[:1] == _OP_ADDRESS else block, at + size
+            return self._relocated.get(at + 1) if block[:1] in _OPS_OF_PLACES else block, at + size
         if form not in self._sizes:
             raise CompileError(f"DWARF has an attribute of the unknown form {form:#x}.")
         end = at + self._sizes[form]
