@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from cuda import core, pathfinder
-from cuda.bindings import driver, nvrtc
+from cuda import core
+from cuda.bindings import driver
 
-from cuda_mdspan._compile import cache
+from cuda_mdspan._compile import cache, toolkit
 from cuda_mdspan._compile.headers import find_cupy_headers, find_headers, find_optional, get_include
 from cuda_mdspan._launch.native import why_unavailable
 from cuda_mdspan._model.errors import Error
@@ -29,17 +29,8 @@ def _version(package: str) -> str:
         return "of unknown version"
 
 
-def _find_library(title: str, name: str, package: str) -> str:
-    try:
-        return str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
-    except pathfinder.DynamicLibNotFoundError:
-        raise Error(f"{title} was not found. Run `pip install {package}`.") from None
-
-
-def _nvrtc() -> str:
-    path = _find_library("NVRTC", "nvrtc", "nvidia-cuda-nvrtc")
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"{major}.{minor}, {path}"
+def _library(name: str, version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}, {toolkit.load(name, version[0])}"
 
 
 def _cccl() -> str:
@@ -52,8 +43,7 @@ def _cccl() -> str:
 def _gpus() -> str:
     if reason := why_unavailable():
         raise Error(
-            f"{reason[0].upper()}{reason[1:]}. The GPU target needs an NVIDIA GPU and a driver for CUDA 13. "
-            "To run kernels without them, set CUDA_MDSPAN_TARGET=cpu."
+            f"{reason[0].upper()}{reason[1:]}. To run kernels with no GPU, set CUDA_MDSPAN_TARGET=cpu."
         )
     _, version = driver.cuDriverGetVersion()
     devices = (f"{each.device_id}: {each.name} (sm_{each.arch})" for each in core.Device.get_all_devices())
@@ -78,14 +68,14 @@ def _report() -> None:
         "cuda-mdspan": lambda: f"{__version__}, {Path(__file__).parent}",
         "Python": lambda: f"{platform.python_version()}, {sys.executable}",
         "Packages": lambda: ", ".join(f"{package} {_version(package)}" for package in _PACKAGES),
-        "NVRTC": _nvrtc,
-        "nvJitLink": lambda: _find_library("nvJitLink", "nvJitLink", "nvidia-nvjitlink"),
+        "NVRTC": lambda: _library("nvrtc", toolkit.nvrtc_version()),
+        "nvJitLink": lambda: _library("nvJitLink", toolkit.linker_version()),
         "Host compiler": find_compiler,
         "Our headers": get_include,
         "CCCL headers": _cccl,
         "CUDA headers": lambda: find_headers("cudart"),
-        "cuRAND": lambda: find_optional("curand_kernel.h") or "optional, from the package nvidia-curand",
-        "CuPy headers": lambda: find_cupy_headers() or "optional, from the package cupy-cuda13x",
+        "cuRAND": lambda: find_optional("curand_kernel.h") or "optional, from cuda-toolkit[curand]",
+        "CuPy headers": lambda: find_cupy_headers() or "optional, from CuPy",
         "GPUs": _gpus,
         "Cache": _cache,
     }

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from cuda_mdspan._compile.headers import OPTIONAL_PACKAGES
+from cuda_mdspan._compile.headers import OPTIONAL_PARTS
+from cuda_mdspan._compile.toolkit import cuda_major
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect.reflection import FIRST_LINE, PROBE_FILE
 
@@ -22,12 +23,12 @@ def _not_found(start: str) -> str:
 
 _HINTS = {
     _not_found("cupy/"): (
-        "That header comes with CuPy: run `pip install cupy-cuda13x`. Or do without: for <cupy/complex.cuh> "
-        "include <cuda/std/complex> and use cuda::std::complex."
+        "That header comes with CuPy: run `pip install cupy-cuda$MAJORx`. Or do without: for "
+        "<cupy/complex.cuh> include <cuda/std/complex> and use cuda::std::complex."
     ),
     **{
-        _not_found(start): f"Run `pip install {package}`, or point CUDA_HOME at a CUDA 13 toolkit."
-        for start, (_, package) in OPTIONAL_PACKAGES.items()
+        _not_found(start): f"Run `pip install 'cuda-toolkit[{part}]==$MAJOR.*'`, or set CUDA_HOME."
+        for start, part in OPTIONAL_PARTS.items()
     },
     r'cannot open source file "(atomic|barrier|bit|chrono|concepts|iterator|(md)?span|ratio|variant)"': (
         "NVRTC has no host headers. That part of the C++ library is under <cuda/std/...>, in cuda::std."
@@ -110,7 +111,8 @@ def _unescape(found: re.Match[str]) -> str:
 
 def rejection(name: str, log: str, whole_log: str) -> Rejected:
     """The error for a failed compile of the source called `name`, from its `log` as it was tidied."""
-    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, log)]
+    found = (hint for pattern, hint in _HINTS.items() if re.search(pattern, log))
+    hints = [hint.replace("$MAJOR", str(cuda_major())) for hint in found]
     in_source = bool(re.search(r"(?i)\b(error|fatal)( #[\w-]+)? *:", log))
     errors = re.findall(rf"(?m)^\s*{PROBE_FILE}[(:](\d+)[\d:)]* error[^:]*: (.*)", whole_log)
     faults = [(int(line) - FIRST_LINE, text) for line, text in errors if int(line) >= FIRST_LINE]

@@ -5,20 +5,15 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from cuda.pathfinder import find_nvidia_header_directory
 
+from cuda_mdspan._compile import toolkit
 from cuda_mdspan._model.errors import CompileError
 
-#: pathfinder's name for each set of headers, and the package that brings it.
-PACKAGES = {"cccl": "nvidia-cuda-cccl", "cudart": "nvidia-cuda-runtime"}
-
-#: The same for headers that few sources need, by how their names start. They are looked for on demand.
-OPTIONAL_PACKAGES = {
-    "crt/": ("nvcc", "nvidia-cuda-crt"),
-    "curand": ("curand", "nvidia-curand"),
-    "cufft": ("cufft", "nvidia-cufft"),
-}
+#: The toolkit's part for headers that few sources need, by how their names start. They are found on demand.
+OPTIONAL_PARTS = {"crt/": "nvcc", "curand": "curand", "cufft": "cufft"}
 
 #: Unlike our other headers, these must come after all that is precompiled.
 VARIANT_HEADERS = ("cuda_mdspan/detail/variant.cuh", "cuda_mdspan/detail/variant_narrow.cuh")
@@ -49,25 +44,23 @@ def get_include() -> str:
 
 
 @functools.cache
-def find_headers(name: str) -> str:
-    """One of PACKAGES, from a wheel if there is one and else from a toolkit."""
-    folder: str | None = find_nvidia_header_directory(name)
+def find_headers(name: Literal["cccl", "cudart"]) -> str:
+    """From a wheel if there is one, and else from a toolkit. CUDA 13's CCCL also serves CUDA 12."""
+    is_cccl = name == "cccl"
+    folder = find_nvidia_header_directory(name) if is_cccl else toolkit.find_header(name, "cuda_runtime.h")
     if folder is None:
+        major = toolkit.cuda_major()
         raise CompileError(
-            f"The {name} headers were not found. Run `pip install {PACKAGES[name]}`, "
-            "or point CUDA_HOME at a CUDA 13 toolkit."
+            f"The headers of {'CCCL' if is_cccl else f'CUDA {major}'} were not found. "
+            f"{toolkit.install_advice(major)}, or point CUDA_HOME at a CUDA {major} toolkit."
         )
-    return folder
+    return str(folder)
 
 
 def find_optional(header: str) -> str | None:
-    """The folder that has one of the headers of OPTIONAL_PACKAGES."""
-    for start, (name, _) in OPTIONAL_PACKAGES.items():
-        if header.startswith(start):
-            # A toolkit keeps CCCL in a folder among its other headers.
-            folders = [find_nvidia_header_directory(name), os.path.dirname(find_headers("cccl"))]
-            return next((each for each in folders if each and Path(each, header).is_file()), None)
-    return None
+    """The folder that has one of the headers of OPTIONAL_PARTS."""
+    parts = (part for start, part in OPTIONAL_PARTS.items() if header.startswith(start))
+    return next((toolkit.find_header(part, header) for part in parts), None)
 
 
 def find_cupy_headers() -> str | None:
@@ -88,7 +81,7 @@ def nvrtc_shims() -> str:
 
 def system_folders() -> list[str]:
     """The include path that every compile gets, after the user's own and the target's shims."""
-    return [get_include(), *map(find_headers, PACKAGES), *filter(None, [find_cupy_headers()])]
+    return [get_include(), find_headers("cccl"), find_headers("cudart"), *filter(None, [find_cupy_headers()])]
 
 
 def headers_for(names: Sequence[str]) -> list[str]:

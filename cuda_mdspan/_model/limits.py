@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-#: These are the same on every GPU that CUDA 13 supports.
+#: These are the same on every GPU from sm_60 on.
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024

@@ -12,7 +12,7 @@ CHANNELS = (1, 2, 4)
 #: What one channel can hold. Plain `char` takes either sign.
 LANES = {Element(kind, size) for kind in (Kind.INT, Kind.UINT) for size in (1, 2, 4)}
 LANES |= {Element(Kind.FLOAT, 2), Element(Kind.FLOAT, 4), Element(Kind.BYTE, 1)}
-#: By rank, in array order. These are the same on every GPU that CUDA 13 supports.
+#: By rank, in array order. These are the same on every GPU from sm_60 on.
 MAX_EXTENTS = {1: (131072,), 2: (65536, 131072), 3: (16384, 16384, 16384)}
 
 

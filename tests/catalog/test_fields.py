@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from cuda.core import Device, Program
-from support import HEADER, module
+from support import HEADER, module, needs_cuda
 
 import cuda_mdspan as cm
 
@@ -18,7 +18,11 @@ struct Tag {};
 struct Base { short id; static constexpr int limit = 3; };
 namespace hidden { class Secret { float value; }; }
 enum class Mode : unsigned char { off, on };
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8  // It has no anonymous structs.
+struct Mixed : Tag, Base { Mode mode; char flag; float2 at;
+#else
 struct Mixed : Tag, Base { Mode mode; struct { char flag; }; float2 at;
+#endif
                           const double weights[2][3]; Tag tag; };
 struct Node { float* __restrict__ data; Node* next; };
 struct Holder { view<const Base, 1> items; cs::optional<hidden::Secret> secret; cs::array<Base, 2> pair; };
@@ -150,7 +154,7 @@ def assert_has_fields(kernel):
         ("-Xptxas", "-O3"),
         ("-G", "-dopt=on"),
         ("-Xptxas=-O2,-warn-spills", "-maxrregcount=32", "-lineinfo"),
-        ("-arch=sm_120", "-Xptxas=-O3"),
+        pytest.param(("-arch=sm_120", "-Xptxas=-O3"), marks=needs_cuda(12, 8)),
     ],
 )
 def test_no_option_costs_the_names_or_the_fields(options):

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from cuda.core import ProgramOptions
-from support import module, to_numpy
+from support import module, needs_cuda, to_numpy
 
 import cuda_mdspan as cm
 
@@ -422,7 +422,7 @@ def test_code_may_have_more_sections_than_an_elf_header_can_count(unchecked):
     assert (out[0], made.get_global("last")) == (7, 7)
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_75", pytest.param("sm_120", marks=needs_cuda(12, 8))])
 def test_signatures_are_read_for_the_oldest_and_newest_architectures(arch):
     made = cm.Module("__global__ void j() {}\n__global__ void k(short, const float*) {}", {"arch": arch})
     assert [str(made.get_kernel(name).signature) for name in "jk"] == ["", "short, const float*"]

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import module
+from support import module, needs_cuda
 
 import cuda_mdspan as cm
 
@@ -41,7 +41,7 @@ pytestmark = pytest.mark.usefixtures("unchecked")
         ("ns::inner", ["b"]),
         ("ramp<float, 2>", ["out", None, "first"]),
         ("ramp<char, 1>", ["letters", "count", "start"]),
-        ("copy<int>", ["from", "to"]),
+        pytest.param("copy<int>", ["from", "to"], marks=needs_cuda(12, 8)),
     ],
 )
 def test_a_signature_has_the_names_of_the_definition(target, kernel, names):
@@ -84,7 +84,9 @@ def test_a_kernel_that_has_no_debug_build_has_no_names_and_still_works():
     assert kernel.pack(3) == (b"\3\0",)
 
 
-@pytest.mark.parametrize(("kernel", "known"), [("ramp", "out, first"), ("copy", "from, to")])
+@pytest.mark.parametrize(
+    ("kernel", "known"), [("ramp", "out, first"), pytest.param("copy", "from, to", marks=needs_cuda(12, 8))]
+)
 def test_a_templates_names_are_known_before_its_first_call(kernel, known):
     with pytest.raises(cm.ArgumentError, match=f"nothing is no parameter. The names are: {known}."):
         module(SOURCE).get_kernel(kernel, shapes={"nothing": "n"})

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import HEADER, module, to_numpy
+from support import HEADER, module, needs_cuda, to_numpy
 
 import cuda_mdspan as cm
 
@@ -276,6 +276,7 @@ def test_only_a_vector_type_takes_the_last_axis(name, dtype, rank):
     assert chosen(RANKS, name, np.zeros((3, 2), dtype)).endswith(f", {rank}>")
 
 
+@needs_cuda(12, 8)
 @pytest.mark.parametrize("compiler", ["cuda", "cpu"])
 def test_the_narrowest_types_are_elements_and_by_value_are_bytes(compiler):
     source = "#include <cuda_fp4.h>\n__global__ void k(__nv_fp8_e8m0*, __nv_fp4x2_e2m1*, __nv_fp8_e8m0) {}"
@@ -283,6 +284,7 @@ def test_the_narrowest_types_are_elements_and_by_value_are_bytes(compiler):
     assert elements == ["float8_e8m0fnu", "float4_e2m1fn_x2", "1-byte records"]
 
 
+@needs_cuda(12, 8)
 def test_a_scale_factor_is_inferred():
     scales = np.ones(2, pytest.importorskip("ml_dtypes").float8_e8m0fnu)
     assert chosen(POINTERS, "generated", scales) == "__nv_fp8_e8m0*"

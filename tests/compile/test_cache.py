@@ -10,6 +10,7 @@ import tempfile
 import time
 
 import pytest
+from support import needs_cuda
 
 import cuda_mdspan as cm
 from cuda_mdspan._compile import cache
@@ -321,6 +322,7 @@ show({PRECOMPILED + PLAIN!r})
     assert finish(start(script)).endswith("signature: float\n")
 
 
+@needs_cuda(12, 8)
 def test_a_precompiled_header_that_nvrtc_turns_down_is_made_anew():
     script = f"""
 from cuda.bindings import nvrtc

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cuda.core import Device
-from support import module, to_numpy
+from support import module, needs_cuda, to_numpy
 
 import cuda_mdspan as cm
 
@@ -69,11 +69,13 @@ def test_the_c_librarys_names_are_there(compiler, start):
     assert (integer.size, [*map(str, others)]) == (8, ["unsigned int", "unsigned char*", "double*"])
 
 
+@needs_cuda(12, 8)
 def test_nvrtc_compiles_the_cxx_library_before_and_after_cccl():
     for source in (BEFORE_CCCL, CCCL + C_HEADERS + CXX_HEADERS + CONSTANTS + LIBRARY):
         assert str(module(source, "cuda").get_kernel("library").signature[1]) == "cuda::std::complex<float>*"
 
 
+@needs_cuda(12, 8)
 def test_the_cxx_library_computes(target, xp):
     z = xp.array([3 + 4j], np.complex64)
     found = results(module(BEFORE_CCCL, target).get_kernel("library"), xp, (2, 7), z, count=2)
@@ -150,14 +152,14 @@ def test_nvidias_headers_need_no_flags(header):
 @pytest.mark.parametrize(
     ("header", "package"),
     [
-        ("curand_absent.h", "nvidia-curand"),
-        ("crt/absent.h", "nvidia-cuda-crt"),
-        ("cupy/absent.cuh", "cupy-cuda13x"),
+        ("curand_absent.h", r"cuda-toolkit\[curand\]==1[23]\."),
+        ("crt/absent.h", r"cuda-toolkit\[nvcc\]==1[23]\."),
+        ("cupy/absent.cuh", "cupy-cuda1[23]x"),
     ],
 )
 @compilers
 def test_a_missing_header_names_its_package(compiler, header, package):
-    with pytest.raises(cm.CompileError, match=f"pip install {package}"):
+    with pytest.raises(cm.CompileError, match=f"pip install '?{package}"):
         cm.Module(f"#include <{header}>", target=compiler, check_bounds=False)
 
 

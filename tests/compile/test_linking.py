@@ -6,9 +6,10 @@ import pickle
 import numpy as np
 import pytest
 from cuda.core import Device, ObjectCode, Program, ProgramOptions
-from support import HEADER, to_numpy
+from support import HEADER, needs_cuda, to_numpy
 
 import cuda_mdspan as cm
+from cuda_mdspan._compile.toolkit import nvrtc_version
 
 compilers = pytest.mark.parametrize("compiler", ["cpu", "cuda"])
 
@@ -34,7 +35,9 @@ def run(kernel, xp):
 def compiled(source, kind, **options):
     arch = f"sm_{Device().arch}" if cm.gpu_available() else "sm_90"
     options = {"relocatable_device_code": True, "link_time_optimization": kind == "ltoir" or None} | options
-    return Program(source, "c++", ProgramOptions(arch=arch, no_cache=True, **options)).compile(kind)
+    return Program(
+        source, "c++", ProgramOptions(arch=arch, no_cache=nvrtc_version() >= (12, 9), **options)
+    ).compile(kind)
 
 
 def test_a_kernel_calls_into_a_linked_source_and_shares_its_variable(target, xp):
@@ -181,9 +184,17 @@ def test_the_cache_holds_a_link_until_what_is_linked_changes(caplog):
     assert [links("8"), links("8"), links("9")] == [True, False, True]
 
 
+@needs_cuda(13)
 @pytest.mark.parametrize("flags", [["-rdc=true"], ["-rdc=true", "-dlto"]], ids=["plain", "lto"])
 def test_the_device_runtimes_kernels_are_not_the_modules(flags):
     assert cm.Module(PARENT, flags, link=[CALLEE]).kernels == ["child", "parent"]
+
+
+@pytest.mark.skipif(nvrtc_version() >= (13,), reason="CUDA 13's wheels have the library")
+def test_under_cuda_12_the_device_runtime_is_asked_of_a_toolkit(monkeypatch):
+    monkeypatch.setenv("CUDA_PATH", "/nowhere")
+    with pytest.raises(cm.CompileError, match=r"libcudadevrt\.a was not found.*CUDA 12 toolkit"):
+        cm.Module(PARENT, ["-rdc=true"])
 
 
 def test_a_kernel_that_launches_kernels_needs_relocatable_code():
@@ -192,6 +203,7 @@ def test_a_kernel_that_launches_kernels_needs_relocatable_code():
 
 
 @pytest.mark.gpu
+@needs_cuda(13)
 def test_a_kernel_launches_a_kernel(cupy):
     out = cupy.zeros(4, np.int32)
     cm.Module(PARENT, {"relocatable_device_code": True}).get_kernel("parent")[1, 1](out, 3)

@@ -112,9 +112,9 @@ def test_a_makefiles_flags_that_change_nothing_are_ignored(compiler):
     assert signature("__global__ void k(int) {}", flags.split(), compiler) == "int"
 
 
-@pytest.mark.parametrize("arch", ["sm_70", "compute_70"])
+@pytest.mark.parametrize("arch", ["sm_35", "compute_35"])
 def test_an_architecture_that_nvrtc_lacks_is_refused_with_those_that_it_has(arch):
-    with pytest.raises(cm.CompileError, match=r"NVRTC 13.* sm_70\. It has sm_75, sm_80, .*sm_90"):
+    with pytest.raises(cm.CompileError, match=r"NVRTC 1.* sm_35\. It has .*sm_75, sm_80, .*sm_90"):
         cm.Module("", {"arch": arch})
 
 

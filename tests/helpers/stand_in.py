@@ -20,7 +20,8 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import driver
 from cuda.core import Stream
-from cuda.pathfinder import find_nvidia_header_directory
+
+from cuda_mdspan._compile.headers import find_headers
 
 SOURCES = Path(__file__).with_name("libcuda")
 BUILDS = Path(__file__).parents[2] / "build" / "stand-in"
@@ -29,7 +30,7 @@ BUILDS = Path(__file__).parents[2] / "build" / "stand-in"
 @functools.cache
 def build():
     """The folder that holds the library. It is compiled once for each version of its sources."""
-    headers = find_nvidia_header_directory("cudart")
+    headers = find_headers("cudart")
     files = [*sorted(SOURCES.iterdir()), Path(headers, "cuda.h")]
     folder = BUILDS / hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
     if not (folder / "libcuda.so.1").exists():

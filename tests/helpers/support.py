@@ -3,8 +3,11 @@
 import functools
 
 import numpy as np
+import pytest
+from cuda.bindings import driver
 
 import cuda_mdspan as cm
+from cuda_mdspan._compile.toolkit import nvrtc_version
 
 HEADER = "#include <cuda_mdspan/mdspan.cuh>\nusing namespace cuda_mdspan;\n"
 
@@ -19,3 +22,12 @@ def to_numpy(array):
     if hasattr(array, "detach"):
         return array.detach().cpu().numpy()
     return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def needs_cuda(*version):
+    """Marks a test of what an older NVRTC lacks, or gets wrong."""
+    return pytest.mark.skipif(nvrtc_version() < version, reason=f"needs CUDA {version}")
+
+
+def create_context(device):
+    return getattr(driver, "cuCtxCreate_v4", driver.cuCtxCreate)(None, 0, device)

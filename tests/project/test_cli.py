@@ -30,7 +30,7 @@ def test_the_report_shows_versions_compilers_and_headers(report):
     rows = report()
     assert rows["cuda-mdspan"].startswith(cm.__version__)
     assert re.search(r"cuda-core \d", rows["Packages"])
-    assert re.match(r"13\.\d+, /.*nvrtc", rows["NVRTC"])
+    assert re.match(r"1[23]\.\d+, /.*nvrtc", rows["NVRTC"])
     assert os.access(rows["Host compiler"], os.X_OK)
     assert rows["Our headers"] == cm.get_include()
     assert os.path.isfile(rows["CCCL headers"].split(", ", 1)[1] + "/cuda/std/mdspan")

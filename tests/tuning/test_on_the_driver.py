@@ -10,7 +10,7 @@ import stand_in
 from cuda.bindings import driver
 from cuda.core import Stream
 from stand_in import DeviceArray, address_in, call, held, launches, new_stream, on
-from support import module
+from support import create_context, module
 
 import cuda_mdspan as cm
 
@@ -104,7 +104,7 @@ def test_a_surface_in_a_variable_is_written_once(monkeypatch):
 
 def test_trials_are_timed_on_a_stream_of_a_context_that_is_not_current():
     x, y = DeviceArray(), DeviceArray()
-    call(driver.cuCtxCreate, None, 0, 0)
+    call(create_context, 0)
     stream = Stream.from_handle(int(call(driver.cuStreamCreateWithPriority, 1, 0)))
     call(driver.cuCtxPopCurrent)
     module(SOURCE).get_kernel("scale")[1, 32, stream](x, y, 0)

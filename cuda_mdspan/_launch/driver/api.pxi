@@ -1,4 +1,4 @@
-"""What we use of CUDA 13.0's cuda.h, under its names. A test compares the two. Nothing links to libcuda."""
+"""What we use of CUDA 12.6's cuda.h, under its names. A test compares the two. Nothing links to libcuda."""
 
 # Handles are opaque and pointer-sized, and Python code sees them as integers.
 ctypedef uintptr_t Handle
@@ -53,13 +53,14 @@ ctypedef void (*CUhostFn)(void*) noexcept nogil
 
 # setup.py lists these names, in order, as DRIVER_NAMES.
 cdef struct Driver:
+    int (*cuDriverGetVersion)(int*) noexcept nogil
     int (*cuInit)(unsigned int) noexcept nogil
     int (*cuGetErrorName)(int, const char**) noexcept nogil
     int (*cuGetErrorString)(int, const char**) noexcept nogil
     int (*cuDeviceGetCount)(int*) noexcept nogil
     int (*cuDevicePrimaryCtxRetain)(Handle*, int) noexcept nogil
     int (*cuCtxGetCurrent)(Handle*) noexcept nogil
-    int (*cuCtxGetDevice)(int*, Handle) noexcept nogil
+    int (*cuCtxGetDevice)(int*) noexcept nogil
     int (*cuCtxGetId)(Handle, unsigned long long*) noexcept nogil
     int (*cuCtxPushCurrent)(Handle) noexcept nogil
     int (*cuCtxPopCurrent)(Handle*) noexcept nogil

@@ -6,8 +6,21 @@ cpdef int current_device() except -1:
     cdef Handle context = 0
     cdef int device = 0
     if require() > 1 and cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS and context:
-        check(cu.cuCtxGetDevice(&device, context), "Finding the current device")
+        check(cu.cuCtxGetDevice(&device), "Finding the current device")
     return device
+
+
+cdef int find_device(Handle context, int* device) noexcept nogil:
+    """Find any context's device, and return a status. CUDA 12 can only ask the current one."""
+    for index in range(primary_contexts.size()):
+        if primary_contexts[index] == context:
+            device[0] = index
+            return CUDA_SUCCESS
+    cdef int status = cu.cuCtxPushCurrent(context)
+    if status == CUDA_SUCCESS:
+        status = cu.cuCtxGetDevice(device)
+        cu.cuCtxPopCurrent(&context)
+    return status
 
 
 cdef Handle primary_context(int device) except 0:
@@ -37,7 +50,7 @@ cdef int enter_device(int device) except -1:
         if context == primary_contexts[device]:
             return False
         # A context that the caller made for this device is theirs to use.
-        if context != primary_context(device) and cu.cuCtxGetDevice(&current, context) != CUDA_SUCCESS:
+        if context != primary_context(device) and cu.cuCtxGetDevice(&current) != CUDA_SUCCESS:
             current = -1
         if context == primary_contexts[device] or current == device:
             return False

@@ -10,9 +10,10 @@ from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._model.limits import Shape
 
 
-def identity(context: int) -> int:
-    """Unlike its handle, this is never used again for another."""
-    return int(driver.cuGreenCtxGetId(driver.CUgreenCtx(context))[1] or context)
+def identity(context: int) -> tuple[int, int | None]:
+    """Unlike its handle alone, this is never used again for another. cuGreenCtxGetId would need CUDA 13."""
+    status, converted = driver.cuCtxFromGreenCtx(driver.CUgreenCtx(context))
+    return context, None if status else driver.cuCtxGetId(converted)[1]
 
 
 def create_stream(context: int, priority: int, check_status: Callable[[int, str], None]) -> int:

@@ -1,9 +1,11 @@
 """The CUDA driver: finding it once, its errors, and what it knows of an address."""
 
+from cuda import bindings as core_bindings
+
 ctypedef int (*Lookup)(const char*, void**, int, uint64_t, int*) noexcept nogil
 
 cdef enum:
-    CUDA_VERSION = 13000
+    CUDA_VERSION = 12060
     UNKNOWN_MEMORY = 0
     NO_DEVICE = -1
     NO_STREAM = 0  # The driver's null stream is always spelled CU_STREAM_LEGACY here.
@@ -36,8 +38,10 @@ cdef int load_driver() except -1:
     cdef void** entry = <void**>&cu
     for name in DRIVER_NAMES:
         if lookup == NULL or lookup(name, entry, CUDA_VERSION, 0, NULL) != CUDA_SUCCESS or entry[0] == NULL:
-            raise OSError("the NVIDIA driver is too old for CUDA 13, which needs version 580 or newer")
+            raise OSError("the NVIDIA driver is too old for CUDA 12.6, which needs version 560 or newer")
         entry += 1
+    if reason := why_too_new(int(core_bindings.__version__.partition(".")[0]), "cuda-bindings"):
+        raise OSError(reason)
     with nogil:
         status = cu.cuInit(0)
     if status == CUDA_ERROR_NOT_INITIALIZED:
@@ -47,6 +51,15 @@ cdef int load_driver() except -1:
     primary_contexts.resize(count)
     devices = count
     return 0
+
+
+def why_too_new(int major, str subject):
+    """Say why the driver cannot run something that is for a major version of CUDA, or return None if it can."""
+    cdef int version = 0
+    cu.cuDriverGetVersion(&version)
+    return None if major <= version // 1000 else (
+        f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and {subject} is for CUDA "
+        f"{major}. Upgrade the driver, or run `pip install 'cuda-mdspan[cu{version // 1000}]'`")
 
 
 def forget_driver():

@@ -82,7 +82,7 @@ cdef int stream_device(Stream stream) except -2:
     cdef int device = -1
     if stream > CU_STREAM_PER_THREAD:
         check(cu.cuStreamGetCtx(stream, &context, &green), "Finding the stream's context")
-        check(cu.cuCtxGetDevice(&device, context), "Finding the stream's device")
+        check(find_device(context, &device), "Finding the stream's device")
     return device
 
 

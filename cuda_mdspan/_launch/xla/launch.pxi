@@ -160,7 +160,7 @@ cdef void run_xla_on_gpu(void* owner, Stream stream, uintptr_t bits, void** argu
     cdef Handle context = 0, green = 0
     cdef int device = 0, status = CUDA_SUCCESS
     if targets.size() > 1:
-        status = cu.cuStreamGetCtx(stream, &context, &green) or cu.cuCtxGetDevice(&device, context)
+        status = cu.cuStreamGetCtx(stream, &context, &green) or find_device(context, &device)
     cdef XlaTarget* target = targets.data() + device if <size_t>device < targets.size() else <XlaTarget*>NULL
     if status == CUDA_SUCCESS and target != NULL and target.kernels[0]:
         if is_empty(&target.geometry):

@@ -31,6 +31,7 @@ from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import PrecompiledHeaders, is_worth_it, leading_includes
 from cuda_mdspan._compile.scan import Scan, while_unchanged
 from cuda_mdspan._compile.source import Source
+from cuda_mdspan._compile.toolkit import nvrtc_version
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect.reflection import PROBE_FILE
 
@@ -39,6 +40,7 @@ _HANDS_OFF = ("pch", "create_pch", "use_pch", "pch_dir", "time", "fdevice_time_t
 _DISK_TROUBLE = r"error while|precompiled header|\bPCH\b"
 # Whoever resizes NVRTC's heap spoils every precompiled header. NVRTC then only warns, and parses it all anew.
 _HEAP_MOVED = "incompatible precompiled header"
+_PRECOMPILES_SINCE, _HAS_CACHE_SINCE = (12, 8), (12, 9)
 _HEAP_BYTES = 1 << 30  # NVRTC's default is too small for CCCL.
 # CCCL unrolls its type lists this far under nvcc. Its 16 for NVRTC triples the time of every compile.
 _LESS_UNROLLING = "#ifndef _CCCL_META_UNROLL_LIMIT\n#define _CCCL_META_UNROLL_LIMIT 10\n#endif\n"
@@ -62,6 +64,7 @@ class Unit:
         self, source: Source, options: Options, headers: Sequence[str], questions: str, names: Sequence[str]
     ) -> None:
         self._source, self._names, self._given = source, list(names), options
+        self._version = nvrtc_version()
         self._product = "ltoir" if options.get("link_time_optimization") else "cubin"
         is_ptx = self._product == "cubin" and options["arch"].startswith("compute_")
         self.kind = "ptx" if is_ptx else self._product
@@ -82,7 +85,8 @@ class Unit:
         ours = [header for header in headers if header.startswith("cuda_mdspan/detail/")]
         prefix = [*dict.fromkeys(ours), *leading, *(header for header in headers if header not in ours)]
         self._prefix = _LESS_UNROLLING + include_lines(prefix, options)
-        self._precompiles = is_worth_it(prefix) and not options.get("pre_include")
+        can_precompile = self._version >= _PRECOMPILES_SINCE and not options.get("pre_include")
+        self._precompiles = can_precompile and is_worth_it(prefix)
         self._head = self._prefix + "#pragma nv_hdrstop\n" * self._precompiles
         self._body = include_lines(late, options) + definitions(options) + source.for_compiler(options)
         self._body += f'#line 1 "{PROBE_FILE}"\n{questions}' if questions else ""
@@ -164,7 +168,7 @@ class Unit:
         """Call NVRTC, and return the result and the log before it was tidied."""
         log = io.StringIO()
         # NVRTC's own cache would hold a second copy, could answer without making a header, and starts CUDA.
-        options = self._options | {"no_cache": True} | extra
+        options = self._options | {"no_cache": self._version >= _HAS_CACHE_SINCE} | extra
         with handling(Exception, self._explain):
             program = Program(code, "c++", ProgramOptions(**options))
             try:
@@ -181,16 +185,14 @@ class Unit:
         _, found, log = str(error).partition("compilation log:")
         if "invalid value for --gpu-architecture" in log:
             known = ", ".join(f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1])
-            version = ".".join(map(str, nvrtc.nvrtcVersion()[1:]))
+            version = ".".join(map(str, self._version))
             return CompileError(
                 f"NVRTC {version} cannot compile for the architecture {self._given['arch']}. "
                 f"It has {known}.\nChoose one of those, or leave `arch` out to compile for the device."
             )
         if found:
             return diagnostics.rejection(self._source.name, diagnostics.tidy(log), log)
-        missing = "nvrtc" in str(error).lower() and re.search("(?i)not ?found|failure finding", repr(error))
-        hint = "\nRun `pip install nvidia-cuda-nvrtc`." if missing else ""
-        return CompileError(f"NVRTC could not be run with these options: {error}{hint}")
+        return CompileError(f"NVRTC could not be run with these options: {error}")
 
 
 def _read_ptx(program: Program) -> bytes:

@@ -57,7 +57,10 @@ CUresult cuInit(unsigned) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDriverGetVersion(int* version) { return put(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) {
+  const char* chosen = std::getenv("STAND_IN_VERSION");
+  return put(version, chosen ? std::atoi(chosen) : CUDA_VERSION);
+}
 
 CUresult cuDeviceGetCount(int* count) {
   ENTER_QUERY;
@@ -87,7 +90,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 
-CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+extern "C" CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
   ENTER_DEVICE(device);
   return put(context, context_stack.emplace_back(new_context(device)));
 }
@@ -139,10 +142,6 @@ CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nul
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
   ENTER_GIVEN(context);
   return put(id, context->id);
-}
-
-CUresult cuGreenCtxGetId(CUgreenCtx green, unsigned long long* id) {
-  return cuCtxGetId(CUcontext(green), id);
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {

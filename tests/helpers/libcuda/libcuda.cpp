@@ -29,16 +29,19 @@ static void* missing(const char* name, std::index_sequence<Indices...>) {
   return index < sizeof...(Indices) ? reinterpret_cast<void*>(functions[index]) : nullptr;
 }
 
-// Each name stands for its newest version, but for the three whose older one CUDA 13 still declares.
+// Each name stands for its newest version, but for those whose older one is declared too. What cuda.h does
+// not declare gets a mangled name and is not found, so CUDA 12's header makes a driver for CUDA 12.
 CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
-  static const std::map<std::string, int> second_version_since = {
-      {"cuCtxGetDevice", 13000}, {"cuCtxSynchronize", 13000}, {"cuStreamGetCtx", 12050}};
+  static const std::map<std::string, int> second_version_since = {{"cuCtxGetDevice", 13000},
+                                                                  {"cuCtxSynchronize", 13000},
+                                                                  {"cuStreamGetCtx", 12050},
+                                                                  {"cuStreamGetCaptureInfo", 12030}};
   static void* const self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   const bool wants_first = second_version_since.count(name) && version < second_version_since.at(name);
   *function = nullptr;
   for (const std::string suffix : {"", "_v2", "_v3", "_v4"})
-    if (void* found = dlsym(self, (name + suffix).c_str()); found && (suffix.empty() || !wants_first))
+    if (void* found = dlsym(self, (name + suffix).c_str()); found && !(*function && wants_first))
       *function = found;
   if (!*function)
     *function = missing(name, std::make_index_sequence<800>());
@@ -64,19 +67,21 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
       NAME(INVALID_DEVICE),
       NAME(INVALID_IMAGE),
       NAME(INVALID_CONTEXT),
-      NAME(CONTAINED),
       NAME(INVALID_HANDLE),
       NAME(ILLEGAL_STATE),
       NAME(NOT_FOUND),
       NAME(NOT_READY),
       NAME(ILLEGAL_ADDRESS),
-      NAME(TENSOR_MEMORY_LEAK),
       NAME(NOT_SUPPORTED),
       NAME(STREAM_CAPTURE_UNSUPPORTED),
       NAME(STREAM_CAPTURE_ISOLATION),
       NAME(STREAM_CAPTURE_IMPLICIT),
       NAME(CAPTURED_EVENT),
       NAME(EXTERNAL_DEVICE),
+#if CUDA_VERSION >= 12080
+      NAME(CONTAINED),
+      NAME(TENSOR_MEMORY_LEAK),
+#endif
   };
   return put(name, names.count(error) ? names.at(error) : "CUDA_ERROR_UNKNOWN");
 }

@@ -161,9 +161,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return put(graph, capture);
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                CUgraph* graph, const CUgraphNode** newest, const CUgraphEdgeData** edges,
-                                size_t* count) {
+extern "C" CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph* graph, const CUgraphNode** newest,
+                                              const CUgraphEdgeData** edges, size_t* count) {
   ENTER_STREAM(stream);
   if (stream == stream->context->legacy)
     for (CUstream other : driver.streams)
@@ -179,6 +179,11 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, 
   return put(status, stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph* graph, const CUgraphNode** newest, size_t* count) {
+  return cuStreamGetCaptureInfo_v3(stream, status, id, graph, newest, nullptr, count);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return cuStreamGetCaptureInfo(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
+  return cuStreamGetCaptureInfo_v3(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
 }

@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from cuda.pathfinder import find_nvidia_header_directory
+from cuda_mdspan._compile.headers import find_headers
 
 API = Path(__file__).parents[3] / "cuda_mdspan/_launch/driver/api.pxi"
 
@@ -32,7 +32,7 @@ template <class... A, class... B> constexpr bool same_call(int (*)(A...), CUresu
 
 
 def test_each_declaration_agrees_with_cuda_h(tmp_path):
-    text, folder = API.read_text(), find_nvidia_header_directory("cudart")
+    text, folder = API.read_text(), find_headers("cudart")
     versions = re.findall(r"PFN_(cu\w+?)_v(\d+)\)", Path(folder, "cudaTypedefs.h").read_text())
     ours, checks = "", []
     for name, value in re.findall(r"(?m)^    (CU\w+) = (\d+)$", text):
@@ -45,7 +45,7 @@ def test_each_declaration_agrees_with_cuda_h(tmp_path):
     functions = re.findall(r"int \(\*(cu\w+)\)(\(.*\))", text)
     for name, parameters in functions:
         # The driver hands out the newest version that is not newer than the one we ask for.
-        version = max(int(number) for each, number in versions if each == name and int(number) <= 13000)
+        version = max(int(number) for each, number in versions if each == name and int(number) <= 12060)
         ours += f"int (*{name}_ours){parameters};\n"
         checks.append(f"same_call(ours::{name}_ours, PFN_{name}_v{version}())")
     assert len(functions) == text.count("(*cu")

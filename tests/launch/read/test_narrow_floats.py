@@ -3,6 +3,9 @@
 import pytest
 from declared import PREAMBLE, Declared, Described, as_address
 from dlpack_producers import CUDA, Producer
+from support import needs_cuda
+
+pytestmark = needs_cuda(12, 8)
 
 FP4, E8M0, E5M2 = "const __nv_fp4x2_e2m1*", "const __nv_fp8_e8m0*", "view<const __nv_fp8_e5m2, 2>"
 VIEWS = {FP4: "view<__nv_fp4x2_e2m1, 1>", E8M0: "view<__nv_fp8_e8m0, 1>"}

@@ -9,6 +9,7 @@ from cuda.bindings import driver
 from cuda.core import Stream
 from gate import held
 from kernels import kernel
+from support import create_context
 
 import cuda_mdspan as cm
 
@@ -98,7 +99,7 @@ def test_a_context_that_the_user_made_is_used_and_left_current(cupy):
     kernel("add")[1, 4](y, 1)
 
     def launch():
-        status, context = driver.cuCtxCreate(None, 0, 0)
+        status, context = create_context(0)
         assert status == driver.CUresult.CUDA_SUCCESS
         try:
             host = np.zeros(1 << 22, np.float32)
@@ -121,7 +122,7 @@ def test_a_kernel_follows_its_launches_from_one_context_to_the_next(cupy):
 
     def launch():
         for _ in range(3):
-            context = driver.cuCtxCreate(None, 0, 0)[1]
+            context = create_context(0)[1]
             stream = Stream.from_handle(int(driver.cuStreamCreate(1)[1]))
             for _ in range(2):  # With the stream's context current, and then with none.
                 y[:] += 1
