@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuda.bindings import nvrtc
-
 from cuda_mdspan._compile.failures import read_bytes
 from cuda_mdspan._compile.scan import Scan
+from cuda_mdspan._compile.toolkit import nvrtc_version
 
 _ASKS = re.compile(rb"__CUDACC_(RTC|VER_)")
 _DEFINITIONS = """\
@@ -34,7 +33,7 @@ def provide(scratch: Path, code: str, scan: Scan, library_folders: Sequence[str]
     if not any(map(_ASKS.search, texts)):
         return []
     wrappers, definitions = scratch / ".wrappers", scratch / ".nvrtc.h"
-    definitions.write_text(_DEFINITIONS.format(*nvrtc.nvrtcVersion()[1:]))
+    definitions.write_text(_DEFINITIONS.format(*nvrtc_version()))
     for name in scan.names:
         is_relative = re.fullmatch(r"([\w+-]+/)*[\w.+-]+", name)
         if is_relative and any(os.path.isfile(os.path.join(each, name)) for each in library_folders):
