@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._model.errors import CompileError
@@ -15,6 +16,7 @@ from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._reflect import dwarf, fields, reflection
 from cuda_mdspan._reflect.dwarf import Entry, Tag
+from cuda_mdspan._reflect.enums import read_enumerators
 from cuda_mdspan._reflect.mangling import variable_name
 
 # The outline of each type by its spelling, and the answers that the outlines refer to.
@@ -44,17 +46,26 @@ class DebugInfo:
             return [None] * count
         return [name if name and name.isidentifier() and names.count(name) == 1 else None for name in names]
 
+    def _enumerators(self, kernel: str, position: int) -> dict[str, int] | None:
+        with no_fork(), self._lock, contextlib.suppress(CompileError, IndexError):
+            return read_enumerators(self._parameters(kernel)[position].type)
+        return None
+
     def complete(self, kernel: str, signature: Signature, needs_names: bool = False) -> Signature:
-        """Add names and fields. They take more compiles, so names alone are put off unless `needs_names`."""
+        """Add names, enumerators and fields. They take more compiles, so the first two may be put off."""
         described, has_fields = list(signature), any(map(fields.may_have_fields, signature))
+        for at, each in enumerate(signature):
+            if each.is_enum:
+                later: Any = functools.cache(functools.partial(self._enumerators, kernel, at))
+                described[at] = dataclasses.replace(each, enumerators=later)
         if not has_fields and not needs_names:
-            return Signature(signature, functools.partial(self.names, kernel, len(signature)))
+            return Signature(described, functools.partial(self.names, kernel, len(signature)))
         with _refusing(f"the parameters of {kernel.removeprefix('&::')}()"):
             if len(self._parameters(kernel)) != len(signature):
                 raise CompileError("The compiler's debug information does not list them.")
             if has_fields:
                 outlines, answers = self._ask_about(kernel)
-                for at, each in enumerate(signature):
+                for at, each in enumerate(described):
                     outline = outlines[reflection.spell_parameter(kernel, at)]
                     described[at] = fields.with_fields(each, outline, answers)
         names = zip(described, self.names(kernel, len(signature)), strict=True)
@@ -70,6 +81,13 @@ class DebugInfo:
                     return {subject: entry.type}
             raise CompileError("The compiler's debug information does not list it.")
 
+        def enumerators() -> Any:
+            with no_fork(), self._lock, contextlib.suppress(CompileError):
+                return read_enumerators(subjects()[subject])
+
+        if item.is_enum:
+            later: Any = functools.cache(enumerators)
+            return dataclasses.replace(item, enumerators=later)
         if not fields.may_have_fields(item):
             return item
         with _refusing(f"the variable {name}"):

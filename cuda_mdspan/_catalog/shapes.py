@@ -4,9 +4,10 @@ import dataclasses
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 
+from cuda_mdspan._messages.extents import SHAPE
 from cuda_mdspan._messages.values import brief, type_name
-from cuda_mdspan._model.elements import Kind
 from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.expressions import Malformed, read_extent, split_shape
 from cuda_mdspan._model.signature import MAX_RANK, Axis, Form, Parameter, Signature, spell_axes
 from cuda_mdspan._model.traits import Sort, Traits
 
@@ -28,22 +29,24 @@ def _read_axes(path: str, shape: object) -> Axes:
     def refuse(fault: str) -> ArgumentError:
         return ArgumentError(
             f"shapes[{path!r}] is {brief(shape)}, which {fault}.\n"
-            "A shape is a list of names, integers, _ and at most one ..., such as '... width 3'."
+            f"A shape lists expressions, _ and at most one ..., as in '... width/2 3'. {SHAPE}"
         )
 
     def read(word: object) -> Axis:
         if word is ... or word is None:
             return word
-        if isinstance(word, str) and (word.isidentifier() or word == "..."):
-            return None if word == "_" else ... if word == "..." else word
-        is_integer = isinstance(word, str | numbers.Integral) and not isinstance(word, bool)
-        if is_integer and str(word).isdecimal() and len(str(word)) < 19:
-            return int(str(word))
+        if isinstance(word, str):
+            try:
+                return None if word == "_" else ... if word == "..." else read_extent(word)
+            except Malformed as fault:
+                raise refuse(f"holds {brief(word)}, and that {fault}") from None
+        if isinstance(word, numbers.Integral) and not isinstance(word, bool) and 0 <= int(word) < 2**63:
+            return int(word)
         raise refuse(f"holds {brief(word)}")
 
     if not isinstance(shape, str | list | tuple | numbers.Integral):
         raise refuse("is no shape")
-    words = shape.replace(",", " ").split() if isinstance(shape, str) else shape
+    words = split_shape(shape) if isinstance(shape, str) else shape
     axes = tuple(map(read, words if isinstance(words, list | tuple) else [words]))
     if axes.count(...) > 1:
         raise refuse("has ... twice")
@@ -178,8 +181,7 @@ def _rewrite(
 
     for each in parameters:
         number = each.fields[0] if each.form is Form.OPTIONAL else each
-        is_integer = number.form is Form.VALUE and number.element.kind in (Kind.INT, Kind.UINT)
-        if is_integer and each.name and each.name in names:
+        if number.is_integer and each.name and each.name in names:
             extent = dataclasses.replace(number, extent_name=each.name)
             yield extent if number is each else dataclasses.replace(each, fields=(extent, each.fields[1]))
         else:

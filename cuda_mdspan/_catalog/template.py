@@ -88,7 +88,9 @@ class Template:
                 f"{self._name}(): {self._label(conflict.args[0])} is {conflict.args[1]}.\n"
                 "Make them agree, or give each a template parameter of its own."
             ) from None
-        required = fitting[0].length
+        required = fitting[0].length  # It counts each "auto", though that may have a default.
+        if (declared := self._declaration().required) is not None:
+            required = min(required, declared)
         if missing := [position for position in range(required) if position not in known]:
             raise self._untyped(missing, fitting[-1], call) or self._cannot_infer(missing)
         # A default that stands before an inferred argument must be spelled out. It may use earlier ones.

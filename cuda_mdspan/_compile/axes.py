@@ -1,4 +1,4 @@
-"""Refuses arithmetic on an extent's name, as in `shaped<float, 'n' / 2>`.
+"""Refuses arithmetic on a bare letter, as in `shaped<float, 'n' / 2>`, where `axis<'n'> / 2` is meant.
 
 To the compiler that is `shaped<float, 55>`, so only the text can show it. Letters are followed through
 macros, constants and templates. Scopes and conditions are not, so a word counts only if all its definitions
@@ -186,8 +186,8 @@ class _Program:
             if _Kind.NUMBER in kinds[1:] and {*words} & {*_SHAPED}:
                 raise CompileError(
                     f"{node} computes with an extent's name, or converts one to a number. C++ takes the "
-                    "letter's code for it, so that 'n' / 2 is always 55.\nGive that axis a name of its own, "
-                    "or '_'. Then say what size it has: with cm.output(shape), or with shapes= in get_kernel."
+                    "letter's code for it, so that 'n' / 2 is always 55.\nWrite each name in an expression "
+                    "as cuda_mdspan::axis<'n'>, as in shaped<float, axis<'n'> / 2>."
                 )
             return self._use(f"{node.word}<", kinds, {}, depth) if any(kinds) else _Kind.OTHER
         if any(each.parameters for each in known):

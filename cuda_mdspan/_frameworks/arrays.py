@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuda_mdspan._messages.values import brief, type_name
-from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind, from_dtype, to_dtype
+from cuda_mdspan._model.elements import Element, Kind, from_any_dtype, to_dtype
 from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.refusals import Refusal, Traced
 from cuda_mdspan._model.signature import Layout, Parameter
 from cuda_mdspan._producers.cupy_new import new_cupy_array
 
 _NUMPY_ALIGNMENT = 16
-_BY_TORCH_NAME = {f"torch.{element}": element for element in CXX_NUMBERS.values()}
 
 
 class Allocator(NamedTuple):
@@ -152,12 +151,9 @@ def check_fill(found: Element, found_shape: Sequence[int], element: Element, sha
 
 def element_of(dtype: Any) -> Element:
     """The element of a dtype of any of the three."""
-    try:
-        if type_name(dtype) == "torch.dtype":
-            return _BY_TORCH_NAME.get(str(dtype), Element(Kind.OPAQUE, dtype.itemsize))
-        return from_dtype(np.dtype(dtype))
-    except (TypeError, ValueError):
-        raise ArgumentError(f"output(): {brief(dtype)} is no dtype of NumPy or torch.") from None
+    if (element := from_any_dtype(dtype)) is None:
+        raise ArgumentError(f"output(): {brief(dtype)} is no dtype of NumPy or torch.")
+    return element
 
 
 def _numpy_dtype(element: Element, given: Any) -> np.dtype[Any]:

@@ -9,9 +9,13 @@ import numpy as np
 from cuda_mdspan._frameworks.arrays import NumPy, element_of, library_of
 from cuda_mdspan._frameworks.tracing import Described
 from cuda_mdspan._launch.native import Abstract, Output
+from cuda_mdspan._messages.extents import SHAPE
 from cuda_mdspan._messages.values import brief, type_name
 from cuda_mdspan._model.errors import ArgumentError
+from cuda_mdspan._model.expressions import Malformed, read_extent, split_shape
 from cuda_mdspan._model.signature import MAX_RANK
+
+_Extent = SupportsIndex | str
 
 
 def _library_of(like: Any, is_on_host: bool) -> NumPy:
@@ -22,7 +26,7 @@ _PLAIN = Output(_library_of, None, None, None, None)
 
 
 def output(
-    shape: SupportsIndex | Sequence[SupportsIndex] | None = None, *, dtype: Any = None, fill: Any = None
+    shape: _Extent | Sequence[_Extent] | None = None, *, dtype: Any = None, fill: Any = None
 ) -> Output:
     """Stand in the place of a writable array, which the launch then allocates and returns.
 
@@ -32,8 +36,9 @@ def output(
 
     Parameters
     ----------
-    shape : int or sequence of int, optional
-        By default that of the parameter's named and static extents.
+    shape : int, str or a sequence of them, optional
+        A string holds names or expressions, as in ``"m cdiv(n, 256)"``. By default the shape is the one that
+        the parameter is declared with.
     dtype : dtype of NumPy or torch, optional
         By default the parameter's element type, or what a template infers for it.
     fill : number or array, optional
@@ -48,14 +53,18 @@ def output(
         shape = fill.shape if shape is None else shape
         dtype = fill.dtype if dtype is None else dtype
     element = None if dtype is None else element_of(dtype)
-    return Output(_library_of, None if shape is None else _read_shape(shape), dtype, element, fill)
+    return Output(_library_of, None if shape is None else read_shape(shape), dtype, element, fill)
 
 
-def _read_shape(shape: Any) -> tuple[int, ...]:
+def read_shape(shape: Any) -> tuple[Any, ...]:
+    """Read each extent as an int or an expression. A size that torch is tracing stays a symbol."""
+    given = split_shape(shape) if isinstance(shape, str) else shape
     try:
-        extents = tuple(map(_read_extent, shape if isinstance(shape, Sequence) else [shape]))
+        extents = tuple(map(_read_extent, given if isinstance(given, Sequence) else [given]))
     except TypeError:
         extents = (-1,)
+    except Malformed as fault:
+        raise ArgumentError(f"output(): {brief(shape)} has an extent that {fault}.\n{SHAPE}") from None
     if len(extents) > MAX_RANK or not all(0 <= extent < 2**63 for extent in extents if type(extent) is int):
         raise ArgumentError(
             f"output(): a shape is at most {MAX_RANK} integers that are not negative, not {brief(shape)}."
@@ -64,5 +73,6 @@ def _read_shape(shape: Any) -> tuple[int, ...]:
 
 
 def _read_extent(extent: Any) -> Any:
-    """Read an extent as an int. A size that torch is tracing stays a symbol."""
+    if isinstance(extent, str):
+        return read_extent(extent)
     return extent if type(extent) is int or type_name(extent) == "torch.SymInt" else operator.index(extent)

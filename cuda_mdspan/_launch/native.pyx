@@ -35,6 +35,7 @@ import _thread
 import atexit
 import copy
 import ctypes
+import enum
 import gc
 import logging
 import numbers
@@ -55,10 +56,11 @@ from cuda.core.utils import StridedMemoryView
 from numpy.lib.format import descr_to_dtype
 
 from cuda_mdspan._launch.driver import green, staging as _staging
-from cuda_mdspan._messages import arguments as _argument_errors, geometry as _geometry_errors
+from cuda_mdspan._messages import arguments as _argument_errors, extents as _extent_errors, geometry as _geometry_errors
 from cuda_mdspan._messages.values import brief, type_name
 from cuda_mdspan._model import (
-    elements as _elements, facts as _facts, limits as _limits, records as _records, traits as _traits, trees)
+    elements as _elements, expressions as _expressions, facts as _facts, limits as _limits, records as _records,
+    traits as _traits, trees)
 from cuda_mdspan._model.arrays import ArrayInfo
 from cuda_mdspan._model.errors import ArgumentError, CompileError, Error, LaunchError
 from cuda_mdspan._model.facts import Fact, name_axes
@@ -95,6 +97,7 @@ include "private/torch.pxi"
 include "private/torch_export.pxi"
 include "read/producers.pxi"
 
+include "pack/symbols.pxi"
 include "pack/plan.pxi"
 include "pack/numbers.pxi"
 include "pack/records.pxi"
@@ -112,6 +115,7 @@ include "call/bind.pxi"
 include "call/textures.pxi"
 include "call/arguments.pxi"
 include "call/extents.pxi"
+include "call/expressions.pxi"
 include "call/sharing.pxi"
 include "call/results.pxi"
 include "call/grid.pxi"
@@ -128,6 +132,7 @@ include "target/staging.pxi"
 include "target/gpu.pxi"
 
 include "kernel/code.pxi"
+include "kernel/keywords.pxi"
 include "kernel/variants.pxi"
 include "kernel/prepare.pxi"
 include "kernel/launcher.pxi"

@@ -33,8 +33,11 @@ def explain(
     )
 
 
-def unknown_keyword(kernel: str, keyword: str, names: tuple[str | None, ...]) -> ArgumentError:
+def unknown_keyword(
+    kernel: str, keyword: str, names: tuple[str | None, ...], template_names: tuple[str, ...] = ()
+) -> ArgumentError:
     known = f"Its parameters are: {', '.join(name or '(no name)' for name in names) or 'not known'}."
+    known += f" Its template parameters are: {', '.join(template_names)}." * bool(template_names)
     is_ours = keyword in ("stream", "shmem_size", "shared_mem", "grid", "block")
     hint = " A stream and shared memory go in the brackets, or to forall or grid_stride." * is_ours
     return ArgumentError(f"{kernel}() got an unexpected keyword argument {keyword!r}.\n{known}{hint}")

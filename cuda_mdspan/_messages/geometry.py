@@ -1,11 +1,11 @@
 """The errors for a launch configuration that is malformed, or exceeds a limit."""
 
-import math
-
 import numpy as np
 
+from cuda_mdspan._messages.extents import GRAMMAR
 from cuda_mdspan._messages.values import brief
 from cuda_mdspan._model.errors import LaunchError
+from cuda_mdspan._model.expressions import Malformed, read_extent
 from cuda_mdspan._model.limits import MAX_GRID, MAX_THREADS, Dims
 
 _SMALLER_BLOCKS = "Use smaller blocks, and more of them."
@@ -80,21 +80,12 @@ def unwritten_result(name: str, result: str) -> LaunchError:
     )
 
 
-def parse_product(text: str) -> tuple[int, tuple[str, ...]]:
-    """`"2*m*n"` as `(2, ("m", "n"))`."""
-    terms = [term.strip() for term in text.split("*")]
-    names = tuple(term for term in terms if term.isidentifier())
-    numbers = [int(term) for term in terms if term.isascii() and term.isdigit() and len(term) < 20]
-    if not names or len(names) + len(numbers) != len(terms):
-        raise LaunchError(
-            f"An entry of a launch configuration must be an integer, an extent's name or a product such as "
-            f"'m*n', not {brief(text)}."
-        )
-    return math.prod(numbers), names
+def read_entry(text: str) -> int | str:
+    try:
+        return read_extent(text)
+    except Malformed as fault:
+        raise LaunchError(f"The launch configuration has {brief(text)}, which {fault}.\n{GRAMMAR}") from None
 
 
-def unknown_extent(kernel: str, name: str, known: list[str]) -> LaunchError:
-    return LaunchError(
-        f"{kernel}(): the launch configuration names the extent {name}, and this call's extents are: "
-        f"{', '.join(known) or 'none'}.\nName them with cuda_mdspan::shaped, or get_kernel(shapes=...)."
-    )
+def no_value(kernel: str, fault: str, fix: str) -> LaunchError:
+    return LaunchError(f"{kernel}(): the launch configuration needs {fault}.\n{fix}")

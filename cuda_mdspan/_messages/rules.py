@@ -63,6 +63,7 @@ _UNREADABLE = {
     ),
     "not storable": ("is a host array, and device code cannot keep its address", "Pass a device array."),
     "no result": ("needs {0}", "{1}"),
+    "no value": ("needs {0}", "{1}"),
     "not a result": (
         "stands only for an array that a launch may write",
         "Pass a value. A template makes its elements const if a read-only argument shares their type.",
@@ -150,6 +151,7 @@ _UNSUITED = {
     ),
     "not managed": ("managed memory", "is not in it", "Declare a plain mdspan, or allocate managed memory."),
     "mismatch": ("{0} = {1}, as in {2}", "has {0} = {3}", "Within a call, a name has one value."),
+    "computed": ("{0} = {1}{2}", "has {3} there", "Pass that shape."),
     "rule rank": ("the shape {rule}", "has rank {1}", "Reshape it."),
     "rule extent": ("the shape {rule}", "has {1} in the place of {0}", "Pass another shape."),
     "no shape": ("the shape {rule}", "is only an address, with no shape", "Pass the array itself."),
@@ -161,6 +163,7 @@ _UNSUITED = {
     ),
     "field names": ("{takes}", "{0}", "Give each field once, by its C++ name."),
     "not a value": ("{takes}", "is not one", "{as_value}"),
+    "enumerator": ("an integer or an enumerator's name", "is neither", "The names are: {0}."),
     "range": ("a value from {0} to {1}", "is outside that range", _TO_HOLD),
     "overflow": ("a value within the range of {lane}", "would overflow it", _TO_HOLD),
     "size": ("{takes}", "has {0} bytes", "{as_value}"),

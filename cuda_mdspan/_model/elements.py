@@ -97,6 +97,7 @@ CXX_NUMBERS = {
     "std::complex<float>": Element(Kind.COMPLEX, 8),
     "std::complex<double>": Element(Kind.COMPLEX, 16),
 }
+_BY_TORCH_NAME = {f"torch.{element}": element for element in CXX_NUMBERS.values()}
 
 
 def cxx_name(element: Element) -> str | None:
@@ -122,6 +123,16 @@ def from_dtype(dtype: np.dtype[Any]) -> Element:
     if dtype.kind in _NUMPY_KINDS and dtype.type.__module__ == "numpy" and dtype.char not in "gG":
         return Element(_NUMPY_KINDS[dtype.kind], dtype.itemsize)
     return Element(Kind.OPAQUE, dtype.itemsize)
+
+
+def from_any_dtype(dtype: Any) -> Element | None:
+    """The element of a dtype of torch, or of what NumPy takes for one. None for anything else."""
+    if type(dtype).__module__ == "torch" and type(dtype).__name__ == "dtype":
+        return _BY_TORCH_NAME.get(str(dtype), Element(Kind.OPAQUE, dtype.itemsize))
+    try:
+        return from_dtype(np.dtype(dtype))
+    except (TypeError, ValueError):
+        return None
 
 
 def _from_fields(dtype: np.dtype[Any]) -> Element:

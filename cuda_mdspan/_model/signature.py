@@ -3,16 +3,17 @@
 import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, NamedTuple, Self
 
-from cuda_mdspan._model.elements import Element, Kind
+from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
+from cuda_mdspan._model.expressions import is_computed, names_in, parse
 from cuda_mdspan._model.pickling import VERSION, check_version
 
 MAX_RANK = 32
 
-#: One entry of a shape rule: an extent's name, a fixed extent, `...` for any axes, or None for a free one.
+#: One entry of a shape rule: a name or an expression, a fixed extent, `...` for any axes, or None if free.
 Axis = str | int | EllipsisType | None
 
 
@@ -66,15 +67,18 @@ class Mapping:
         return len(self.static_extents)
 
 
-class _Name:
+class _Lazy:
     """A field that may hold a function in place of its value, which is called only when the field is read."""
 
-    def __get__(self, parameter: object, owner: type) -> str | None:
-        held = vars(parameter).get("name") if parameter else None
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __get__(self, parameter: object, owner: type) -> Any:
+        held = vars(parameter).get(self._key) if parameter else None
         return held() if callable(held) else held
 
     def __set__(self, parameter: object, value: object) -> None:
-        vars(parameter)["name"] = value
+        vars(parameter)[self._key] = value
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,25 @@ class Parameter:
     record: "Parameter | None" = None
     #: Whether it is an mdspan with a `restrict_accessor`.
     is_restrict: bool = False
+    #: An enum's values by their names, where those are known.
+    enumerators: dict[str, int] | None = field(default=None, compare=False)
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it is an integer or an enum, and so may give a name its value."""
+        return self.form is Form.VALUE and self.element.kind in (Kind.INT, Kind.UINT)
+
+    @property
+    def is_enum(self) -> bool:
+        is_byte = self.form is Form.VALUE and self.element in (CXX_NUMBERS["char"], CXX_NUMBERS["bool"])
+        return (self.is_integer or is_byte) and self.element_type not in CXX_NUMBERS
 
     def __str__(self) -> str:
         return self.type
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": VERSION, **_plain(self)} | {
-            key: getattr(self, key) for key in ("name", "fields", "record")
+            key: getattr(self, key) for key in ("name", "fields", "record", "enumerators")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -128,7 +144,7 @@ class Parameter:
         vars(self).update(state)  # What an older pickle lacks is left to the class's defaults.
 
 
-Parameter.name = _Name()  # type: ignore[assignment]
+Parameter.name, Parameter.enumerators = _Lazy("name"), _Lazy("enumerators")  # type: ignore[assignment]
 
 
 class Signature(tuple[Parameter, ...]):
@@ -152,7 +168,8 @@ class Signature(tuple[Parameter, ...]):
         if self._find_names and self._named is None:
             names = functools.cache(self._find_names)
             later: list[Any] = [lambda at=at: names()[at] for at in range(len(self))]
-            self._named = Signature(replace(each, name=name) for each, name in zip(self, later, strict=True))
+            pairs = zip(self, later, strict=True)  # `replace` would read the enumerators.
+            self._named = Signature(Parameter(**vars(each) | {"name": name}) for each, name in pairs)
         return self._named or self
 
     def walk(self) -> Iterator[Parameter]:
@@ -160,6 +177,17 @@ class Signature(tuple[Parameter, ...]):
         for parameter in self:
             yield parameter
             yield from Signature(parameter.fields).walk()
+
+    def integers_called(self, name: str) -> Iterator[Parameter]:
+        """Yield the integer parameters of a name, and the fields whose structs have it in an expression."""
+        pairs = zip(self, self.with_names(), strict=True)
+        found = [parameter for parameter, named in pairs if named.name == name]
+        for struct in self.walk():
+            if fields := [each for each in struct.fields if each.name == name]:
+                axes = (axis for each in Signature(struct.fields).walk() for axis in each.axes or ())
+                found += fields * any(name in names_in(parse(axis)) for axis in axes if is_computed(axis))
+        held = (each.fields[0] if each.form is Form.OPTIONAL else each for each in found)
+        return (each for each in held if each.is_integer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Signature, (tuple(self.with_names()),)

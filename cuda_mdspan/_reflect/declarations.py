@@ -30,6 +30,15 @@ class Declaration(NamedTuple):
 
     template_parameters: Names = ()
     parameters: Names = ()
+    #: What stands before each template parameter's name, such as "class" or "int".
+    template_types: tuple[str, ...] = ()
+    #: How many template parameters come before the last ones, which all have defaults.
+    required: int | None = None
+    name: str = ""
+
+    @property
+    def scope(self) -> str:
+        return self.name.rpartition("::")[0]
 
 
 class _Definition(NamedTuple):
@@ -63,12 +72,19 @@ def read_template(text: str, name: str) -> Declaration:
         return Declaration()
     macros = set(_MACRO.findall(text))
     template = re.split(r"\btemplate\s*<", found[0].before, maxsplit=1)[-1]
-    return Declaration(_names(template, ">", macros), _names(found[0].after, ")", macros))
+    parameters = tuple(name for _, name in _declared(_split(found[0].after, ")"), macros))
+    if "#" in template:  # A condition may move a parameter to another position.
+        return Declaration(parameters=parameters)
+    listed = _split(template, ">")
+    types, names = zip(*_declared(listed, macros), strict=True) if listed else ((), ())
+    required = max((at + 1 for at, each in enumerate(listed) if "=" not in each), default=0)
+    return Declaration(names, parameters, types, required if all(names) else None, found[0].name)
 
 
 def _definitions(text: str) -> Iterator[_Definition]:
     scopes: list[str] = []
-    for head, mark in re.findall(r"([^;{}]*)([;{}]|$)", _NOT_CODE.sub(" ", text)):
+    code = _NOT_CODE.sub(lambda found: " # " if found[0].lstrip()[0] == "#" else " ", text)
+    for head, mark in re.findall(r"([^;{}]*)([;{}]|$)", code):
         if mark == "}":
             del scopes[-1:]
         if mark != "{":
@@ -78,18 +94,22 @@ def _definitions(text: str) -> Iterator[_Definition]:
             yield _Definition(
                 "".join(scopes) + function[1], bool(re.search(r"\btemplate\b", before)), before, after
             )
-        namespace = _NAMESPACE.search(head)
+        namespace = _NAMESPACE.search(head.replace("#", ""))
         scopes.append(f"{namespace[1]}::" if namespace else "")
 
 
-def _names(text: str, closer: str, macros: set[str]) -> Names:
-    """Those of the list that `text` starts with."""
+def _split(text: str, closer: str) -> list[str]:
+    """Split the list that `text` starts with."""
+    text = text.replace("#", "")
     lists = (split_template(f"_<{text[:at]}>")[1] for at, letter in enumerate(text) if letter == closer)
-    names = []
-    for declared in next((each for each in lists if each is not None), []):
+    return next((each for each in lists if each is not None), [])
+
+
+def _declared(listed: list[str], macros: set[str]) -> Iterator[tuple[str, str | None]]:
+    """Yield each parameter's type and name."""
+    for declared in listed:
         found = _DECLARATOR.fullmatch(
             _QUALIFIERS.sub(" ", re.sub(r"::\s*", "::", declared.partition("=")[0]))
         )
         is_name = found and found[2] not in macros and found[2] not in _TYPE_WORDS and "..." not in found[1]
-        names.append(found[2] if found and is_name else None)
-    return tuple(names)
+        yield (" ".join(found[1].split()), found[2]) if found and is_name else ("", None)

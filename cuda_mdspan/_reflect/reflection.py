@@ -13,6 +13,7 @@ from cuda_mdspan._model.signature import MAX_RANK, Axis, Field, Form, Layout, Ma
 from cuda_mdspan._reflect import elf
 from cuda_mdspan._reflect.mangling import demangle, read_name
 from cuda_mdspan._reflect.samplers import SAMPLER, to_sampler
+from cuda_mdspan._reflect.terms import read_axis, show_axis
 from cuda_mdspan._reflect.types import ARRAY, DYNAMIC_EXTENT, Type, parse
 
 HEADER = "cuda_mdspan/detail/reflect/reflect.cuh"
@@ -236,12 +237,10 @@ def _read_span(array: Parameter, declared: Type, sample: bytes) -> Parameter:
 
 
 def split_layout(layout: Type) -> tuple[Type, tuple[str | None, ...] | None]:
-    """The layout whose rules apply, and the name of each axis if it is that of a `shaped`."""
+    """The layout whose rules apply, and each axis's name or expression if it is that of a `shaped`."""
     if layout.name != _NAMED_LAYOUT:
         return layout, None
-    codes = (each.name.removeprefix("(char)") for each in layout.arguments[1:])
-    letters = (chr(int(code)) if code.isdecimal() else "_" for code in codes)
-    return layout.arguments[0], tuple(None if letter == "_" else letter for letter in letters)
+    return layout.arguments[0], tuple(read_axis(each.name) for each in layout.arguments[1:])
 
 
 def _read_mdspan(subject: str, array: Parameter, declared: Type, body: bytes) -> Parameter:
@@ -318,8 +317,7 @@ def _show_mdspan(
     is_dynamic = all(extent is None for extent in mapping.static_extents)
     is_default = accessor.name == "cuda::std::default_accessor"
     if axes is not None and layout in _ALIASES and is_default and mapping.index_max == 2**63 - 1:
-        spelled = (repr("_" if each is None else each) for each in axes)
-        return f"{_ALIASES[layout]}<{', '.join([element, *spelled])}>"
+        return f"{_ALIASES[layout]}<{', '.join([element, *map(show_axis, axes)])}>"
     if layout == VIEW_LAYOUT and is_dynamic and is_default:
         index = "" if mapping.index_max == 2**63 - 1 else f", {mapping.index_type}"
         return f"cuda_mdspan::view<{element}, {mapping.rank}{index}>"

@@ -69,11 +69,25 @@ class Tuner(TunerBase):
         super().__init__(candidates)
         self._tolerance, self._remake = tolerance, remake
         self._choices: dict[tuple[str, str], Choice] = {}
+        self._by_kernels: dict[tuple[object, ...], Tuner] = {}  # Those for template arguments of a call.
         self._lock = threading.RLock()
         entries.register(self)
 
     def choices(self) -> list[Choice]:
-        return list(self._choices.values())
+        others = list(self._by_kernels.values())
+        return [*self._choices.values(), *(choice for each in others for choice in each.choices())]
+
+    def _template_keywords(self) -> list[str]:
+        first, *others = (each._parts[0]._template_keywords() for each in self.candidates)
+        return [name for name in first if all(name in each for each in others)]
+
+    def _with_template_arguments(self, keywords: dict[str, object]) -> "Tuner":
+        parts = [each._parts for each in self.candidates]
+        kernels = tuple(kernel._with_template_arguments(keywords) for kernel, _, _ in parts)
+        if kernels not in self._by_kernels:
+            candidates = (kernel._launcher(*rest[1:]) for kernel, rest in zip(kernels, parts, strict=True))
+            self._by_kernels.setdefault(kernels, Tuner(tuple(candidates), self._tolerance, self._remake))
+        return self._by_kernels[kernels]
 
     def launch_slowly(self, args: tuple[object, ...], failure: LaunchError | None) -> Any:
         try:

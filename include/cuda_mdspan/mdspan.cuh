@@ -2,6 +2,7 @@
 //
 //   view, c_view, f_view    mdspans of dynamic extents
 //   shaped, c_shaped        mdspans whose axes have names
+//   axis, cdiv              arithmetic on those names
 //   sampler                 a texture, indexed as its array is
 //   subview                 slices of a view
 //   for_each_index          a loop over all indices, shared out over the grid

@@ -86,7 +86,7 @@ def test_a_path_reaches_a_field_and_only_its_own_structs_integers(get):
         ("plain", ["x"], "must be a dict"),
         ("plain", {0: "n"}, "names of parameters"),
         ("plain", {"w": 1.5}, "is no shape"),
-        ("plain", {"w": "n*2"}, r"holds 'n\*2'"),
+        ("plain", {"w": "n%2"}, r"holds 'n%2'"),
         ("plain", {"w": "-1"}, "holds '-1'"),
         ("plain", {"x": "... n ..."}, "twice"),
         ("plain", {"z": "n"}, "z is no parameter. The names are: x, w, y, width, n."),

@@ -6,9 +6,10 @@ from support import HEADER
 import cuda_mdspan as cm
 from cuda_mdspan._compile.axes import require_plain_axes
 
-REFUSAL = r"(?s)computes with an extent's name.*cm\.output\(shape\).*shapes="
+REFUSAL = r"(?s)computes with an extent's name.*axis<'n'> / 2"
 
 MISTAKES = [
+    "void f(shaped<float, axis<'n'> / 'k'>);",
     "void f(shaped<float, 'n' / 2>);",
     "void f(cuda_mdspan::c_shaped<pair<int, int>, 'h', /* , */ 2 * ('w' + 1)>);",
     "void f() { if (a < b) { shaped<float, ('n' >> 1)> x; } }",
@@ -36,6 +37,8 @@ MISTAKES = [
     "template <auto N> constexpr auto half = N / 2; void f(shaped<float, half<'n'>>);",
 ]
 SOUND = [
+    "void f(shaped<float, axis<'h'> / 2, cuda_mdspan::cdiv(cuda_mdspan::axis<'w'>-axis<'p'> + 1, 256)>);",
+    "template <char N> using half = shaped<float, (axis<N> + 1) / 2>; void f(half<'n'>);",
     "void f(shaped<float, 'h', ('w'), '_', 6 / 2, 1'000>);",
     "// shaped<float, 'n' / 2>\nconst char* text = \"shaped<float, 'n' / 2>\";",
     "#if 0\nvoid f(shaped<float, 'n' / 2>);\n#endif",

@@ -15,6 +15,7 @@ programs hold it, so it may only gain new kinds of source, detail and flag.
 
 import ast
 import ctypes
+import enum
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -88,6 +89,8 @@ def encode_constant(value: Any) -> Any:
         return ["numpy", repr(descr), value.tobytes().hex()]
     if isinstance(value, complex):
         return ["complex", value.real, value.imag]
+    if isinstance(value, enum.Enum) and value.name and not isinstance(value, float):
+        return ["member", value.name, int(value)] if isinstance(value, int) else value.name
     if isinstance(value, LeftOut):
         return ["left out"]
     return value if value is None or isinstance(value, (int, float, str)) else NotImplemented
@@ -99,6 +102,14 @@ def _decode_constant(value: Any) -> Any:
             return np.frombuffer(bytes.fromhex(data), descr_to_dtype(ast.literal_eval(descr)))[0]
         case ["complex", real, imaginary]:
             return complex(real, imaginary)
+        case ["member", name, number]:
+            return int_member(name, number)
         case ["left out"]:
             return LeftOut()
     return value
+
+
+@functools.lru_cache(maxsize=1024)
+def int_member(name: str, number: int) -> Any:
+    """Remake an IntEnum's member. An enum takes it by its name, and any other parameter by its value."""
+    return enum.IntEnum("Member", {name: number})[name]  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """Checks a call on the sizes that torch is tracing with, and gives its results the symbols behind those."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,19 +11,21 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental import symbolic_shapes
 
 from cuda_mdspan._frameworks.arrays import Torch, element_of
-from cuda_mdspan._frameworks.results import output
+from cuda_mdspan._frameworks.results import output, read_shape
 from cuda_mdspan._frameworks.torch.arguments import AnyOutput, NumPyScalar, open_unless_output
 from cuda_mdspan._frameworks.torch.graph_inputs import Untraceable
 from cuda_mdspan._frameworks.tracing import Described, Result
 from cuda_mdspan._launch.native import Abstract, Output, Trace
 from cuda_mdspan._model import trees
 from cuda_mdspan._model.elements import Kind
+from cuda_mdspan._model.expressions import Expression, is_computed, parse
 from cuda_mdspan._model.refusals import Refusal
 from cuda_mdspan._model.signature import Form, Parameter
 from cuda_mdspan._producers.libraries import refuse_unreadable
 
 _ANY_SIZE = 64  # For one that depends on data. The launch checks the real one.
 _STORAGE_DISTANCE = 2**48
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.size_hint  # type: ignore[attr-defined]
 
 
@@ -62,6 +65,10 @@ class Checked:
                 self.tensors.append(value.source)
                 self.written += [value.source] * parameter.writable
                 _fix_static_extents(value.source, parameter)
+        if any(isinstance(each, NumPyScalar) for each in self.values):
+            for name, (leaf, _, _) in self.trace.extents().items():
+                if leaf >= 0 and isinstance(self._leaves[leaf][0], np.generic):
+                    raise self._refusal(f"is given the extent {name} as a NumPy scalar, and not an int")
         if self.trace.function.stored:
             raise self._refusal("may reach arrays through its module's variables, which a graph cannot see")
 
@@ -120,13 +127,6 @@ class Checked:
             and parameter.element.kind is not Kind.INT
         ):
             self.wide.add(value.place)
-        is_unknown = isinstance(value, np.generic) and any(
-            isinstance(each, NumPyScalar) for each in self.values
-        )
-        if is_unknown and parameter.extent_name:
-            raise self._refusal(
-                f"is given the extent {parameter.extent_name} as a NumPy scalar, and not an int"
-            )
 
     def _refusal(self, fault: str) -> Untraceable:
         return Untraceable(f"{self._name}() {fault}.\nChange that, or launch it outside the traced function.")
@@ -136,18 +136,35 @@ class Checked:
         if not isinstance(value.source, Result):
             return tuple(value.source.shape)
         if (given := _given_shape(self.values[value.source.place])) is not None:
-            return given
+            return [self._size(each) if isinstance(each, str) else each for each in read_shape(given)]
         shape: list[Any] = []
         for axis in parameter.axes or ():
             if axis is Ellipsis:
                 source, first, count = self.trace.extents()["..."]
                 shape += self._shape(source)[first : first + count]
             else:
-                shape.append(self._extent(axis) if isinstance(axis, str) else value.info.shape[len(shape)])
+                shape.append(self._size(axis) if isinstance(axis, str) else value.info.shape[len(shape)])
         return [*shape, *value.info.shape[len(shape) :]]
+
+    def _size(self, text: str) -> Any:
+        return self._compute(parse(text)) if is_computed(text) else self._extent(text)
+
+    def _compute(self, expression: Expression) -> Any:
+        """Restate an expression on torch's symbols. The check has evaluated it for their present values."""
+        if not isinstance(expression, tuple):
+            return expression if isinstance(expression, int) else self._extent(expression)
+        sign, left, right = expression[0], self._compute(expression[1]), self._compute(expression[2])
+        if sign in _ARITHMETIC:
+            return _ARITHMETIC[sign](left, right)
+        if _value(right) < 0:
+            left, right = -left, -right
+        torch._check(right > 0)  # type: ignore[no-untyped-call]
+        return (left + right - 1 if sign == "cdiv" else left) // right
 
     def _extent(self, name: str) -> Any:
         leaf, axis, number = self.trace.extents()[name]
+        if leaf < 0:
+            return number
         value, parameter = self._leaves[leaf]
         if not isinstance(value, Abstract):
             return value.symbol if isinstance(value, _Size) else number
@@ -178,6 +195,8 @@ def _is_array(fill: Any) -> bool:
 def _given_shape(given: AnyOutput) -> list[Any] | None:
     if given.shape is None:
         return list(given.fill.shape) if _is_array(given.fill) else None
+    if isinstance(given.shape, str):
+        return list(read_shape(given.shape))
     return list(given.shape) if isinstance(given.shape, Sequence) else [given.shape]
 
 

@@ -1,5 +1,6 @@
 """What dynamo traces of a launch. It leaves one call in its graph, or else breaks the graph and says why."""
 
+import enum
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from cuda.core import LaunchConfig
 from torch._dynamo import trace_rules
 
-from cuda_mdspan._frameworks.torch import recording, registry
+from cuda_mdspan._frameworks.torch import calls, recording, registry
 from cuda_mdspan._frameworks.torch.arguments import NumPyScalar, open_argument
 from cuda_mdspan._launch.native import KernelBase, read_config
 from cuda_mdspan._model import trees
@@ -54,18 +55,22 @@ def _add_to_graph(
         return None
     values: list[Any] = []
     form = trees.flatten((configuration, args, keywords), values, open_argument)
-    scalars, has_tensor = [], False
+    scalars, members, has_tensor = [], [], False
     for index, value in enumerate(values):
         if isinstance(value, np.ndarray) and value.ndim == 0:  # A NumPy scalar is such an array to dynamo.
             values[index] = torch.as_tensor(value)
             scalars.append(index)
         elif isinstance(value, torch.Tensor):
             has_tensor = True
+        elif isinstance(value, enum.Enum) and not isinstance(value, float):  # A graph would lose its name.
+            values[index] = value.value if isinstance(value, int) else value.name
+            if isinstance(value, int) and value.name is not None:
+                members.append((index, value.name))
         elif not isinstance(value, _IN_GRAPHS):
             if not isinstance(value, (type, np.dtype)):
                 return None
             values[index] = _dtype_name(value)
-    return _launch(kernel._key, form, tuple(scalars), *values) if has_tensor else None
+    return _launch(kernel._key, form, tuple(scalars), tuple(members), *values) if has_tensor else None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -74,8 +79,12 @@ def _dtype_name(dtype: Any) -> str:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _launch(key: str, form: Any, scalars: tuple[int, ...], *given: Any) -> tuple[torch.Tensor, ...]:
+def _launch(
+    key: str, form: Any, scalars: tuple[int, ...], members: tuple[tuple[int, str], ...], *given: Any
+) -> tuple[torch.Tensor, ...]:
     values = [NumPyScalar(value) if index in scalars else value for index, value in enumerate(given)]
+    for index, name in members:
+        values[index] = calls.int_member(name, values[index])
     configuration, args, keywords = trees.builder(form, output=TracedOutput._make)(values)
     if isinstance(configuration, dict):
         configuration = _from_config(**configuration)

@@ -51,7 +51,7 @@ def launch(kernel: Any, configuration: Any, stream: object, args: Any, keywords:
         configuration, args, keywords = trees.builder(form, output=_real_output)([*map(_real, values)])
         return kernel._launcher(configuration, stream)(*args, **keywords)
     try:
-        args = kernel._by_position(args, keywords)
+        kernel, args = kernel._bind(args, keywords)
         if isinstance(kernel, TunerBase):
             kernel, configuration, _ = _choose(kernel, args)._parts
         return _record(kernel, configuration, stream, args)

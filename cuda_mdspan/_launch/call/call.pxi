@@ -23,7 +23,11 @@ cdef struct Argument:
     int rank  # of the array as the kernel sees it
     Array array
 
-# A name's value in one call, and the argument that gave it. For `...` it is the number of axes.
+cdef enum:
+    NO_ARGUMENT = -1
+
+# A name's value in one call, and the argument that gave it, unless a template's did. For `...` it is the number of
+# axes. For an expression it is what an array has there, which is yet to be checked.
 cdef struct Extent:
     int symbol
     int argument
@@ -217,4 +221,6 @@ cdef Fixed fix_argument(Call call, int index):
         fixed.owners, fixed.is_array = call.reader.owners + owners_of(argument), True
         fixed.category, fixed.array = argument.category, argument.array
         fixed.is_written = argument.leaf != NULL and argument.leaf.writable
+        if argument.origin != GIVEN_ARRAY and (<Output>argument.output).has_names:
+            fixed.rule = (<Output>argument.output).shape
     return fixed

@@ -14,7 +14,14 @@ cdef inline int meet_extent(Call call, int symbol, int index, int64_t value, int
     if known == NULL:
         call.extents.push_back(Extent(symbol, index, value, axis))
     elif known.value != value:
-        return refuse_mismatch(call, known[0], Extent(symbol, index, value, axis))
+        return meet_another_value(call, known[0], Extent(symbol, index, value, axis))
+    return 0
+
+
+cdef int meet_another_value(Call call, Extent known, Extent found) except -1:
+    if not is_expression(known.symbol):
+        return refuse_mismatch(call, known, found)
+    call.extents.push_back(found)  # Only the expression's value will tell which of the two is wrong.
     return 0
 
 
@@ -24,14 +31,21 @@ cdef tuple shape_of(const Argument* argument):
     return shape_tuple(&argument.array) if argument.outcome == READ else None
 
 
+cdef str spell_source(Call call, int index):
+    """Say which argument gave a name its value."""
+    if index == NO_ARGUMENT:
+        return "the template's arguments"
+    shape = shape_of(&call.arguments[index])
+    source = call.label(index) if call.subject is None else call.path(index).lstrip(".")
+    return source if shape is None else f"{source} with shape {shape}"
+
+
 cdef int refuse_mismatch(Call call, Extent known, Extent found) except -1:
-    shapes = [shape_of(&call.arguments[each]) for each in (known.argument, found.argument)]
     first, second = known.value, found.value
     if known.symbol == ELLIPSIS:
-        first, second = shapes[0][known.axis:][:first], shapes[1][found.axis:][:second]
-    source = call.label(known.argument) if call.subject is None else call.path(known.argument).lstrip(".")
-    source += "" if shapes[0] is None else f" with shape {shapes[0]}"
-    raise Refusal("mismatch", symbol_names[known.symbol], first, source, second)
+        first = shape_of(&call.arguments[known.argument])[known.axis:][:first]
+        second = shape_of(&call.arguments[found.argument])[found.axis:][:second]
+    raise Refusal("mismatch", symbol_names[known.symbol], first, spell_source(call, known.argument), second)
 
 
 cdef inline int match_axes(Call call, int index, const int64_t* rule, int count, int axis) except -1:
@@ -104,18 +118,26 @@ cdef int match_other(Call call, int index) except -1:
     if leaf.rule_length >= 0 and argument.category != NONE:
         raise Refusal("no shape")
     if leaf.extent_symbol >= 0:
-        data = (call.data.data() + argument.offset)[:leaf.size]
-        value = int.from_bytes(data, "little", signed=leaf.element.kind != KIND_UINT)
-        if not 0 <= value <= INT64_MAX:
-            raise Refusal("range", 0, INT64_MAX)
-        meet_extent(call, leaf.extent_symbol, index, value, 0)
+        meet_extent(call, leaf.extent_symbol, index, read_integer(call, index, 0), 0)
     return 0
+
+
+cdef int64_t read_integer(Call call, int index, int64_t least) except? -1:
+    """Read an integer back from its packed bytes, and refuse one below `least` or beyond an int64."""
+    cdef const Leaf* leaf = call.arguments[index].leaf
+    cdef int64_t[2] words = [0, 0]
+    cdef int spare_bits = max(64 - 8 * <int>leaf.size, 0)
+    cdef bint is_signed = leaf.element.kind != KIND_UINT
+    memcpy(words, call.data.data() + call.arguments[index].offset, leaf.size)
+    cdef int64_t value = <int64_t>(<uint64_t>words[0] << spare_bits) >> spare_bits if is_signed else words[0]
+    if value < (least if is_signed else 0) or (leaf.size > 8 and words[1] != value >> 63):
+        raise Refusal("range", least if is_signed else 0, INT64_MAX)
+    return value
 
 
 cdef int match_extents(Call call) except -1:
     """Arrays come first, so that a number that disagrees with them is the one that is refused."""
     cdef int index = 0
-    call.extents.clear()
     try:
         for index in range(call.count):
             if call.arguments[index].leaf.rule_length >= 0:

@@ -1,17 +1,13 @@
 """Completes a geometry from the call's extents, and refuses one that runs no thread by mistake."""
 
 
-cdef inline int multiply(Call call, int entry, int64_t* value) except -1:
-    """Multiply an entry of the geometry by the value of each name in its product."""
-    cdef const Extent* known
-    cdef const vector[int]* names = &products[call.geometry.products[entry]]
-    for index in range(names.size()):
-        known = find_extent(call, names.at(index)) if call.plan.has_names else <const Extent*>NULL
-        if known == NULL:
-            raise _geometry_errors.unknown_extent(call.name, symbol_names[names.at(index)], [
-                symbol_names[extent.symbol] for extent in call.extents if call.plan.has_names])
-        if mul_overflow(value[0], known.value, value):
+cdef int multiply(Call call, int entry, int64_t* value) except -1:
+    """Multiply an entry of the geometry by its expression. Until now it has held 1, or the size of a cluster."""
+    try:
+        if mul_overflow(value[0], evaluate(call, call.geometry.symbols[entry]), value):
             value[0] = INT64_MAX
+    except Refusal as refusal:
+        raise _geometry_errors.no_value(call.name, *refusal.facts) from None
     return 0
 
 
@@ -26,17 +22,17 @@ cdef int resolve_geometry(Call call) except -1:
         if geometry.count[0] < 0:
             raise LaunchError(f"{call.name}(): the call has no array whose elements grid_stride() could count.")
     for axis in range(3):
-        if geometry.products[axis]:
+        if geometry.symbols[axis]:
             multiply(call, axis, &geometry.grid[axis] if is_given else &geometry.count[axis])
             check_limit(GRID_DIMS, axis, geometry.grid[axis])
     for axis in range(3):
-        if geometry.products[3 + axis]:
+        if geometry.symbols[3 + axis]:
             multiply(call, 3 + axis, &geometry.block[axis])
             check_limit(BLOCK_DIMS, axis, geometry.block[axis])
             if geometry.block[axis] == 0:  # No threads are no work, as no blocks are.
                 geometry.block[axis], geometry.grid[0], geometry.count[0] = 1, 0, 0
     geometry.is_open = False
-    return multiply(call, 6, &geometry.shared) if geometry.products[6] else 0
+    return multiply(call, 6, &geometry.shared) if geometry.symbols[6] else 0
 
 
 cdef inline int complete_geometry(Call call) except -1:

@@ -82,7 +82,7 @@ cdef inline bint rebind_value(Call call, Argument* argument) except -1:
         return False
     if category != PYTHON_FLOAT and not call.traits.empty() and not has_same_traits(call, argument):
         return False
-    if unlikely(argument.leaf.extent_symbol >= 0):  # It is an integer, and shapes and grids may follow from it.
+    if unlikely(argument.leaf.integer_symbol >= 0):  # Shapes and grids may follow from it.
         pack_value(argument.leaf, <object>value, category, fresh)
         return memcmp(fresh, packed, argument.leaf.size) == 0
     pack_value(argument.leaf, <object>value, category, packed)

@@ -1,5 +1,12 @@
 """Completes a call: allocates its results, and gives a number that was left out its extent's value."""
 
+# The order in which they are settled. Each may follow from those before.
+cdef enum Turn:
+    NUMERIC_SHAPES
+    NAMED_SHAPES
+    DERIVED_SHAPES
+    NUMBERS
+
 
 cdef inline bint is_plain(Output output) noexcept:
     return output.shape is None and output.dtype is None and output.fill is None
@@ -54,6 +61,8 @@ cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
             shape[rank] = rule if rule >= 0 else known.value
         elif rule != encode_name(ELLIPSIS) and rank < leaf.rank and leaf.axes[rank].static_extent != DYNAMIC:
             shape[rank] = leaf.axes[rank].static_extent
+        elif rule < encode_name(ELLIPSIS) and (is_expression(encode_name(rule)) or find_value(call, encode_name(rule))):
+            shape[rank] = evaluate(call, encode_name(rule))
         else:
             what = f"the extent of axis {rank}" if rule == FREE else f"a value for {symbol_names[encode_name(rule)]}"
             raise Refusal("no result", what, "Give the shape: output(shape).")
@@ -61,6 +70,12 @@ cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
     if not is_shape(allocator.shape, shape, rank):
         allocator.shape = tuple([shape[entry] for entry in range(rank)])
     return allocator.shape
+
+
+cdef tuple given_shape(Call call, Output output):
+    if not output.has_names:
+        return output.shape
+    return tuple([evaluate(call, symbol_of(each)) if type(each) is str else each for each in output.shape])
 
 
 cdef inline bint is_shape(tuple known, const int64_t* shape, int rank) noexcept:
@@ -135,7 +150,7 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
         raise Refusal("not a result")
     call.is_repeatable &= is_plain(output)
     cdef Allocator allocator = find_allocator(call, leaf, output, first)
-    cdef tuple shape = output.shape if output.shape is not None else derive_shape(call, leaf, allocator)
+    cdef tuple shape = given_shape(call, output) if output.shape is not None else derive_shape(call, leaf, allocator)
     if output.shape is not None and allocator.lanes and ends_with_lanes(leaf, output, allocator.lanes):
         shape = shape[:len(shape) - 1]
     if output.fill is not None:
@@ -170,25 +185,43 @@ cdef inline const Array* first_given(Call call) noexcept:
     return NULL
 
 
+cdef inline Turn turn_of(Output output) noexcept:
+    return DERIVED_SHAPES if output.shape is None else NAMED_SHAPES if output.has_names else NUMERIC_SHAPES
+
+
 cdef int complete(Call call) except -1:
-    """Give each pending argument a value. Results whose shape is given come first, since the others may follow."""
+    """Give each pending argument a value."""
     cdef const Array* first = first_given(call)
     cdef Argument* argument
-    cdef int index = 0, turn, first_turn = 1
+    cdef int index = 0, turn, first_turn = DERIVED_SHAPES
     for index in range(call.count - 1, -1, -1):
         argument = &call.arguments[index]
         if argument.category == OUTPUT and (<Output>argument.value).shape is not None:
-            first_turn = 0
+            first_turn = NUMERIC_SHAPES
         elif argument.category == LEFT_OUT and argument.leaf.extent_symbol < 0:
             raise _argument_errors.missing_argument(call.name, call.plan.signature, argument.position)
     try:
-        for turn in range(first_turn, 3 if call.plan.has_named_numbers else 2):
+        for turn in range(first_turn, NUMBERS + call.plan.has_named_numbers):
             for index in range(call.count):
                 argument = &call.arguments[index]
-                if argument.category == LEFT_OUT and turn == 2:
+                if argument.category == LEFT_OUT and turn == NUMBERS:
                     add_number(call, index)
-                elif argument.category == OUTPUT and turn == ((<Output>argument.value).shape is None):
+                elif argument.category == OUTPUT and turn == turn_of(<Output>argument.value):
                     add_result(call, index, first)
+    except Refusal as refusal:
+        call.refuse(index, refusal)
+    return 0
+
+
+cdef int check_recorded_results(Call call) except -1:
+    """Hold the results that a graph allocated once to their shapes' expressions, which an input may have changed."""
+    cdef int index = 0
+    try:
+        for index in range(call.count):
+            argument = &call.arguments[index]
+            for axis, extent in enumerate((<Fixed>argument.value).rule or () if argument.category == FIXED else ()):
+                if type(extent) is str:
+                    check_extent(call, symbol_of(extent), argument.array.shape[axis])
     except Refusal as refusal:
         call.refuse(index, refusal)
     return 0

@@ -25,11 +25,12 @@ cdef int output_traits(Output output, Array* array, Traits* traits) except -1:
     array.element = Element(1, 0, KIND_OPAQUE, KIND_OPAQUE) if output.element is None else to_element(output.element)
     set_rank(array, len(output.shape or ()))
     for axis in range(array.rank):
-        array.shape[axis] = output.shape[axis]
+        array.shape[axis] = 1 if output.has_names else output.shape[axis]
     set_c_strides(array)
     array.readonly = False
     array_traits(array, traits)
-    traits.sort, traits.f_contiguous, traits.has_shape = SORT_OUTPUT, True, output.shape is not None
+    traits.sort, traits.f_contiguous = SORT_OUTPUT, True
+    traits.has_shape = output.shape is not None and not output.has_names
     return 0
 
 

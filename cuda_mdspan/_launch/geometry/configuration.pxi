@@ -7,9 +7,10 @@ cdef tuple SIZINGS = ("brackets", "forall", "grid_stride")
 
 
 cdef object entry_of(const Geometry* geometry, int entry, int64_t number):
-    if not geometry.products[entry]:
+    if not geometry.symbols[entry]:
         return number
-    return "*".join([str(number)] + [symbol_names[symbol] for symbol in products[geometry.products[entry]]])
+    text = symbol_names[geometry.symbols[entry]]
+    return text if number == 1 else f"{number}*({text})"
 
 
 cdef object dims_of(const Geometry* geometry, int first, const int64_t* numbers, int rank):
@@ -20,7 +21,7 @@ cdef object dims_of(const Geometry* geometry, int first, const int64_t* numbers,
 cdef int rank_of(const Geometry* geometry, int first, const int64_t* numbers) noexcept:
     """Without the axes at the end that are 1."""
     cdef int rank = 3
-    while rank > 1 and numbers[rank - 1] == 1 and not geometry.products[first + rank - 1]:
+    while rank > 1 and numbers[rank - 1] == 1 and not geometry.symbols[first + rank - 1]:
         rank -= 1
     return rank
 

@@ -14,7 +14,7 @@ cdef struct Geometry:
     int count_rank
     # Whether it depends on the arguments: some entries are yet to be multiplied, or the count is -1.
     bint is_open
-    uint32_t products[7]  # The names in the grid or the count, the block and `shared`, as indices of `products`.
+    uint32_t symbols[7]  # The expressions in the grid or the count, the block and `shared`. 0 is none.
     int64_t count[3]
     int64_t grid[3]  # in blocks, with or without clusters
     int64_t block[3]
@@ -50,9 +50,7 @@ cdef enum Dims:
     COUNT_DIMS
 
 cdef tuple DIMS_NAMES = ("grid", "block", "cluster", "count")
-# The symbols of each product of names that a launcher has had. The first has none.
-cdef vector[vector[int]] products = [[]]
-cdef dict product_numbers = {(): 0}, parsed_products = {}
+cdef dict parsed_entries = {}
 cdef int64_t[3] MAX_GRID = _limits.MAX_GRID
 cdef int64_t[3] MAX_BLOCK = _limits.MAX_BLOCK
 
@@ -79,17 +77,14 @@ cdef int64_t any_natural(object value) except -2:
     return INT64_MAX if overflow > 0 else max(number, -1)
 
 
-cdef int64_t read_product(str text, Geometry* geometry, int entry) except -1:
-    """Notes the names of an entry such as "2*m*n", and returns its number."""
-    if (known := parsed_products.get(text)) is None:
-        factor, names = _geometry_errors.parse_product(text)
-        if names not in product_numbers:
-            products.push_back([symbol_of(name) for name in names])
-            product_numbers[names] = products.size() - 1
-        if len(parsed_products) > 1000:
-            parsed_products.clear()
-        known = parsed_products[text] = min(factor, INT64_MAX), product_numbers[names]
-    geometry.is_open, geometry.products[entry] = True, known[1]
+cdef int64_t read_expression(str text, Geometry* geometry, int entry) except -1:
+    """Note an entry such as "cdiv(n, 256)", and return the number that stands in its place."""
+    if (known := parsed_entries.get(text)) is None:
+        extent = _geometry_errors.read_entry(text)
+        if len(parsed_entries) > 1000:
+            parsed_entries.clear()
+        known = parsed_entries[text] = (extent, 0) if type(extent) is int else (1, symbol_of(extent))
+    geometry.is_open, geometry.symbols[entry] = True, known[1]
     return known[0]
 
 
@@ -125,7 +120,7 @@ cdef int read_any_dims(Geometry* geometry, Dims what, object value, int64_t* out
     for axis in range(rank):
         item = value if dims is None else dims[axis]
         if what != CLUSTER_DIMS and isinstance(item, str):
-            out[axis] = read_product(str(item), geometry, axis + 3 * (what == BLOCK_DIMS))
+            out[axis] = read_expression(str(item), geometry, axis + 3 * (what == BLOCK_DIMS))
         else:
             out[axis] = natural(item)
         if out[axis] < least_allowed(what):
@@ -159,7 +154,7 @@ cdef int read_shared(Geometry* geometry, object shared) except -1:
     if geometry.shared < 0:
         if not isinstance(shared, str):
             raise _geometry_errors.bad_count("shmem_size", shared)
-        geometry.shared = read_product(str(shared), geometry, 6)
+        geometry.shared = read_expression(str(shared), geometry, 6)
     return 0
 
 

@@ -30,7 +30,7 @@ cdef object launch_in_any_form(object adopter, PyObject** args, Py_ssize_t count
     cdef KernelBase kernel = <KernelBase>owner if isinstance(owner, KernelBase) else adopter.adopt(owner)
     values = Values(values.items + 3, values.count - 3)
     if named:
-        arranged = kernel._by_position(to_tuple(values), named)
+        kernel, arranged = kernel._bind(to_tuple(values), named)
         values = from_tuple(arranged)
     return dispatch(kernel, owner, &geometry, stream, ordered, values)
 

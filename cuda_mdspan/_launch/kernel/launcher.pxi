@@ -71,7 +71,7 @@ cdef class Launcher:
         else:
             given = [repr(size)] * (size is not None) + [f"block={block!r}"] * (block is not None)
             form = f".{sizing}({', '.join(given + [f'shmem_size={shared!r}'] * bool(shared))})"
-        return self.kernel.name + form.replace("'1*", "'")
+        return self.kernel.name + form
 
     @property
     def choices(self):
@@ -86,7 +86,10 @@ cdef class Launcher:
         """
         if self.kernel is None:
             raise ArgumentError("A launcher comes from kernel[grid, block], forall or grid_stride.")
-        return self.kernel._specialize_launch(self, self.kernel._by_position(args, keywords))
+        kernel, args = self.kernel._bind(args, keywords)
+        cdef Launcher launcher = new_launcher(kernel, self.stream)
+        launcher.geometry = self.geometry
+        return kernel._specialize_launch(launcher, args)
 
     @property
     def _parts(self):
@@ -96,10 +99,10 @@ cdef class Launcher:
 
 cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
-    if keywords != NULL and <tuple>keywords:
-        arranged = self.kernel.by_position(values, <tuple>keywords)
-        values = from_tuple(arranged)
     cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
+    if keywords != NULL and <tuple>keywords:
+        arranged = self.kernel.arrange(values, <tuple>keywords, &kernel)
+        values = from_tuple(arranged)
     return dispatch(<KernelBase>kernel, <object>kernel, &self.geometry, <object>stream, True, values)
 
 
@@ -122,7 +125,7 @@ cdef inline object sized(KernelBase kernel, Sizing sizing, n, block, stream, shm
     return launcher
 
 
-cdef class KernelBase(Code):
+cdef class KernelBase(Templated):
     """The ways to launch a kernel. A subclass provides what the frameworks need."""
 
     cdef str key
@@ -167,7 +170,7 @@ cdef class KernelBase(Code):
     def forall(self, n, *, block=None, stream=None, shmem_size=0):
         """A launcher with at least `n` threads along x, or with a tuple along x, y and z.
 
-        Each may be an integer, an extent's name or a product such as "m*n". The kernel must check its index.
+        Each may be an integer, a name or an expression such as "m*n/2". The kernel must check its index.
         By default a block has up to 256 threads. `stream` is as for `launch`, and `shmem_size` is each
         block's dynamic shared memory, in bytes.
         """
@@ -176,7 +179,7 @@ cdef class KernelBase(Code):
     def grid_stride(self, n=None, *, block=None, stream=None, shmem_size=0):
         """A launcher with the best grid for a kernel that loops over `n` elements.
 
-        `n` may be an extent's name or a product. By default it is the size of each call's largest array.
+        `n` may be a name or an expression. By default it is the size of each call's largest array.
         The other parameters are as for `forall`.
         """
         return sized(self, GRID_STRIDE, n, block, stream, shmem_size)
@@ -186,9 +189,9 @@ cdef class KernelBase(Code):
         return self._prepare(args, keywords)[1]
 
     def _prepare(self, tuple args, dict keywords):
-        args = self._by_position(args, keywords)
+        kernel, args = self._bind(args, keywords)
         cdef Call call = new_call(TO_PACK, NULL, None, False)
-        cdef Function function = prepare(call, self, from_tuple(args))
+        cdef Function function = prepare(call, kernel, from_tuple(args))
         if call.handles is not None and (function.memory == HOST or gpu_available()):
             call.array_device = NO_DEVICE if function.memory == HOST else likely_device(call)
             pack_handles(call, function.memory)

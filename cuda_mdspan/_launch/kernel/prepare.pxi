@@ -38,16 +38,21 @@ cdef int check_and_pack(Call call, Code code, Values args) except -1:
     call.name, call.values, call.positions, call.plan = code.name, args, code.positions, None
     call.is_repeatable, call.has_pending, call.handles, call.code = True, False, None, None
     call.traits.clear()
+    call.extents.clear()
     try:
         call.function = function = code.choose(call)  # This binds and reads the arguments.
         pack_arguments(call, 0, call.count)
-        if call.plan.has_names or call.has_pending:
+        if call.plan.has_names:
             match_extents(call)
         check_sharing(call)
         if unlikely(call.plan.has_unknown_types):
             check_untyped_numbers(call)
         if call.has_pending:
             complete(call)
+        if call.plan.has_expressions:
+            check_expressions(call)
+        if call.purpose == TO_RECORD:
+            check_recorded_results(call)
         if unlikely(devices == 0 and function.memory != HOST) and call.purpose in (TO_LAUNCH, TO_RECORD, TO_TRY):
             require()
         return 0 if call.purpose in (TO_PACK, TO_TRACE, TO_SPECIALIZE) else function.check_places(call)

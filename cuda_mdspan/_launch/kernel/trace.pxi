@@ -65,7 +65,10 @@ cdef class Trace:
                 if self.call.arguments[index].outcome == READ]
 
     def extents(self):
-        """For each name: the leaf and the axis that gave it, and its value. That of "..." counts axes."""
+        """For each name: the leaf and the axis that gave it, and its value. That of "..." counts axes.
+
+        The leaf is -1 for a template's argument.
+        """
         return {
             symbol_names[extent.symbol]: (extent.argument, extent.axis, extent.value) for extent in self.call.extents}
 

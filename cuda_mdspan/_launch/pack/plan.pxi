@@ -2,9 +2,8 @@
 
 cdef enum:
     DYNAMIC = -1
-    # A rule is the shape that an array must have. Each entry is a fixed extent, FREE, or a name from `encode_name`.
+    # A rule is the shape that an array must have. Each entry is a fixed extent, FREE, or a symbol from `encode_name`.
     FREE = -1
-    ELLIPSIS = 0  # The index of the name "...".
 
 cdef struct Field:
     uint16_t offset
@@ -24,13 +23,14 @@ cdef struct Leaf:
     uint32_t alignment
     Element element
     bint takes_array
+    bint takes_integer
     bint takes_handle  # of a texture or a surface
     bint writable
     bint needs_managed
     bint signed_strides
     int layout
     int rank
-    int extent_symbol  # The extent that this number must equal, or -1.
+    int integer_symbol  # This integer's name, once a shape or a grid follows from it. Otherwise -1.
     int64_t index_max
     Field handle
     Field origin
@@ -45,24 +45,15 @@ cdef struct Leaf:
     PyObject* field_names
     PyObject* known_record
     PyObject* known_class
+    PyObject* enumerators  # An enum's bytes for each name, which are filled in on first use. Otherwise NULL.
+    int extent_symbol  # The extent that this number must equal, or -1.
     int rule_length  # -1 if its shape has no rule
     bint has_ellipsis, counts_elements
     int64_t rule[MAX_RANK + 1]
 
-# Names are numbered once for all kernels, so that a launcher can hold them before it knows its kernel's.
-cdef list symbol_names = ["..."]
-cdef dict symbols = {"...": ELLIPSIS}
-
-
-cdef int symbol_of(str name) except -1:
-    if name not in symbols:
-        symbol_names.append(name)
-        symbols[name] = len(symbol_names) - 1
-    return symbols[name]
-
 
 cdef inline int64_t encode_name(int64_t symbol) noexcept:
-    """Encode an extent name's index as a negative number, to tell it from a size. It is its own inverse."""
+    """Encode a symbol as a negative number, to tell it from a size. It is its own inverse."""
     return FREE - 1 - symbol
 
 
@@ -92,6 +83,7 @@ cdef int fill_leaf(Leaf* leaf, object source) except -1:
     leaf.index_max, leaf.handle = INT64_MAX, Field(0, 8)
     leaf.source, leaf.has_record, leaf.count = <PyObject*>source, source.record is not None, source.count
     leaf.extent_symbol = -1 if source.extent_name is None else symbol_of(source.extent_name)
+    leaf.takes_integer, leaf.integer_symbol = source.is_integer, leaf.extent_symbol
     leaf.rule_length = -1 if source.axes is None else len(source.axes)
     for index, entry in enumerate(source.axes or ()):
         leaf.has_ellipsis |= entry is ...
@@ -120,9 +112,12 @@ cdef class Plan:
     cdef int count  # of parameters
     cdef uint32_t widest  # The largest element of any array that has axes, in bytes.
     cdef size_t size  # of all parameters' bytes
-    cdef bint has_names, has_named_numbers, has_fields, has_unknown_types
+    cdef bint has_names, has_named_numbers, has_expressions, has_fields, has_unknown_types
     cdef public bint may_overlap
     cdef public object habits  # Gives the kernel's `Habits`. None where its code is not known.
+    cdef public object template_integers  # Gives them by name. None where they are not known.
+    cdef dict sought  # What `seek_integers` gave for each symbol.
+    cdef list enumerators  # for each enum
     cdef set overwritten  # The offsets of the results that have been seen to need no fill.
     cdef list field_names, allocators, known_classes  # for each leaf
 
@@ -131,6 +126,7 @@ cdef class Plan:
         cdef const Leaf* field
         cdef list sources = list(signature)
         self.signature, self.count, self.field_names, self.overwritten = signature, len(signature), [], set()
+        self.sought, self.enumerators = {}, []
         for index, source in enumerate(sources):
             self.leaves.resize(index + 1)
             leaf = &self.leaves[index]
@@ -143,6 +139,10 @@ cdef class Plan:
             self.has_unknown_types |= leaf.form == FORM_UNKNOWN
             self.has_named_numbers |= leaf.extent_symbol >= 0
             self.has_names |= leaf.rule_length >= 0 or leaf.extent_symbol >= 0
+            self.has_expressions |= any(map(_expressions.is_computed, source.axes or ()))
+            if source.is_enum:
+                self.enumerators.append(values := {})
+                leaf.enumerators = <PyObject*>values
             names = tuple([each.name and sys.intern(each.name) for each in source.fields])
             self.field_names.append(names)
             leaf.first_field, leaf.field_count, leaf.field_names = len(sources), len(names), <PyObject*>names
@@ -155,3 +155,15 @@ cdef class Plan:
                 leaf.holds_rules |= field.holds_rules or field.rule_length >= 0 or field.extent_symbol >= 0
         self.has_fields = len(sources) > self.count
         self.allocators, self.known_classes = [None] * len(sources), [None] * len(sources)
+
+    cdef object seek_integers(self, int symbol):
+        """Mark the leaves that give a name its value. If it is a template's parameter, return that value."""
+        if symbol not in self.sought:
+            name = symbol_names[symbol]
+            constant = self.template_integers().get(name) if self.template_integers else None
+            for source in self.signature.integers_called(name) if constant is None else ():
+                for index in range(self.leaves.size()):
+                    if self.leaves[index].source == <PyObject*>source:
+                        self.leaves[index].integer_symbol, self.has_named_numbers = symbol, True
+            self.sought[symbol] = constant
+        return self.sought[symbol]

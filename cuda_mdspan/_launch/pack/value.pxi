@@ -1,4 +1,4 @@
-"""Packs an argument that is not an array: a number, a vector, an address or raw bytes."""
+"""Packs an argument that is not an array: a number, an enumerator, a vector, an address or raw bytes."""
 
 
 cdef int pack_raw(const Leaf* leaf, object value, Category category, char* out) except -1:
@@ -68,10 +68,23 @@ cdef int pack_address(const Leaf* leaf, object value, Category category, char* o
     return 0
 
 
+cdef bint pack_enumerator(const Leaf* leaf, object value, Category category, char* out) except -1:
+    """Pack a name, or a Python enum's member by its name. An IntEnum's may have none here, and is then an integer."""
+    cdef dict known = <dict>leaf.enumerators
+    if not known:
+        values = (<object>leaf.source).enumerators or {}
+        known.update({name: number.to_bytes(17, "little", signed=True)[:leaf.size] for name, number in values.items()})
+    if (data := known.get(value._name_ if isinstance(value, ENUM) else value)) is not None:
+        copy_bytes(data, leaf.size, out)
+    elif category == NAME:
+        raise Refusal("enumerator", ", ".join(known) or "none are known")
+    return data is not None
+
+
 cdef inline int pack_value(const Leaf* leaf, object value, Category category, char* out) except -1:
     if category == PYTHON_FLOAT and leaf.form == FORM_VALUE and leaf.element.kind == KIND_FLOAT:
         return pack_real(KIND_FLOAT, leaf.element.size, value, out)
-    if category == PYTHON_INT and leaf.form == FORM_VALUE and leaf.element.kind in (KIND_INT, KIND_UINT):
+    if category == PYTHON_INT and leaf.takes_integer and likely(type(value) is int):
         return pack_integer(leaf.element, value, out)
     return pack_other_value(leaf, value, category, out)
 
@@ -79,6 +92,9 @@ cdef inline int pack_value(const Leaf* leaf, object value, Category category, ch
 cdef int pack_other_value(const Leaf* leaf, object value, Category category, char* out) except -1:
     if leaf.form in (FORM_STRUCT, FORM_ARRAY, FORM_OPTIONAL, FORM_EXTENTS, FORM_SAMPLER):
         return pack_whole(leaf, value, category, out)
+    if leaf.enumerators != NULL and (category == NAME or (category == PYTHON_INT and isinstance(value, ENUM))):
+        if pack_enumerator(leaf, value, category, out):
+            return 0
     if leaf.form == FORM_MDSPAN:
         raise Refusal("not an array")
     if leaf.form == FORM_POINTER or (category == NONE and leaf.takes_array):

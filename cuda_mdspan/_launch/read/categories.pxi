@@ -8,6 +8,7 @@ cdef enum Category:
     PYTHON_COMPLEX
     NUMPY_SCALAR
     CTYPES_SCALAR
+    NAME  # A str or an enum's member, which may stand for an enumerator.
     SEQUENCE
     DICT
     OUTPUT
@@ -37,7 +38,7 @@ cdef inline bint is_python_number(Category category) noexcept:
 
 cdef inline bint is_plain_value(Category category) noexcept:
     """Whether its bytes follow from the value alone, so that it has nothing to read, allocate or keep alive."""
-    return is_python_number(category) or category in (NONE, NUMPY_SCALAR, CTYPES_SCALAR, SEQUENCE, DICT)
+    return is_python_number(category) or category in (NONE, NUMPY_SCALAR, CTYPES_SCALAR, NAME, SEQUENCE, DICT)
 
 
 cdef inline bint is_texture(Category category) noexcept:

@@ -12,6 +12,7 @@ cdef enum:
     TYPE_BITS = 10
     TYPE_SLOTS = 1024
 
+cdef object ENUM = enum.Enum
 # A hash table with linear probing, which always has empty slots.
 cdef KnownType known_types[TYPE_SLOTS]
 
@@ -63,6 +64,7 @@ cdef Category categorize(object cls) except *:
         ((library_class("torch", "SymInt"), library_class("torch._subclasses", "FakeTensor")), TORCH_TRACED),
         (library_class("torch._subclasses.functional_tensor", "FunctionalTensor"), TORCH_TRACED),
         ((tuple, list), SEQUENCE),
+        ((str, ENUM), NAME),
         (library_class("numpy.ma", "MaskedArray"), MASKED),
         (numpy.ndarray, NUMPY),
         (library_class("torch", "Tensor"), TORCH),

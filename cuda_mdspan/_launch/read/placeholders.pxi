@@ -88,6 +88,7 @@ cdef class Fixed(Described):
     cdef bint is_array, is_written
     cdef void* slot  # The input that it belongs to, or NULL.
     cdef Category category  # of `source`
+    cdef tuple rule  # For a result, the shape that its `output` gave, if that has names.
 
     @property
     def is_on_host(self):
@@ -119,12 +120,15 @@ cdef class Output:
 
     cdef object library_of
     cdef readonly tuple shape
+    cdef bint has_names  # Whether an entry of `shape` is a name or an expression.
     cdef readonly object dtype, element, fill
     # A graph has a copy of its own, which holds the result and what each replay copies into that first.
     cdef Fixed result, start
 
     def __init__(self, library_of, tuple shape, dtype, element, fill):
         self.library_of, self.shape, self.dtype, self.element, self.fill = library_of, shape, dtype, element, fill
+        for extent in shape or ():
+            self.has_names |= type(extent) is str
 
     def __repr__(self):
         return "output()" if self.shape is None else f"output({self.shape})"

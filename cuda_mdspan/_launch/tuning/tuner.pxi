@@ -77,7 +77,7 @@ cdef uint64_t mix_other(uint64_t digest, const Argument* argument) except? 0:
             digest = mix(digest, power_of(length))
         return mix(digest, (<TextureBase>argument.value).lane.size << 8 | (<TextureBase>argument.value).lane.kind)
     for extent in (<Output>argument.value).shape or ():
-        digest = mix(digest, power_of(max(natural(extent), 0)) + 1)
+        digest = mix(digest, hash(extent) if type(extent) is str else power_of(max(natural(extent), 0)) + 1)
     return mix(digest, hash((<Output>argument.value).element))
 
 
@@ -100,7 +100,7 @@ cdef inline uint64_t digest_kind(Call call, Plan guide) except? 0:
                 digest = mix_other(digest, argument)
             elif guide.has_named_numbers and argument.position < guide.count:  # One may size a result.
                 leaf = argument.leaf if argument.leaf != NULL else &guide.leaves[argument.position]
-                if leaf.extent_symbol >= 0:
+                if leaf.integer_symbol >= 0:
                     digest = mix(digest, power_of(max(natural(<object>argument.value), 0)))
         argument += 1
     return mix(digest, likely_device(call) + 1) if devices > 1 and not names_device(call) else digest
@@ -193,15 +193,16 @@ cdef class TunerBase(KernelBase):
 
 cdef object call_tuned(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
+    cdef Borrowed tuner = <Borrowed>self.kernel
     if keywords != NULL and <tuple>keywords:
-        arranged = self.kernel.by_position(values, <tuple>keywords)
+        arranged = self.kernel.arrange(values, <tuple>keywords, &tuner)
         values = from_tuple(arranged)
     failure = None
-    if (<TunerBase>self.kernel).guide is not None:
+    if (<TunerBase>tuner).guide is not None:
         try:
-            return dispatch(self.kernel, self.kernel, NULL, self.stream, True, values)
+            return dispatch(<KernelBase>tuner, <object>tuner, NULL, self.stream, True, values)
         except LaunchError as error:
             failure = error
         except (ArgumentError, CompileError):  # Nothing was queued, and another candidate may do.
             pass
-    return self.kernel.launch_slowly(to_tuple(values), failure)
+    return (<object>tuner).launch_slowly(to_tuple(values), failure)

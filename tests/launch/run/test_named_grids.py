@@ -84,12 +84,6 @@ def test_a_name_that_no_extent_has_is_refused(geometry, run):
             run(geometry[grid, 1], 2, 2)
 
 
-@pytest.mark.parametrize("grid", ["", "m*", "m+n", "__import__('os')"])
-def test_an_entry_is_a_name_or_a_product_and_no_other_expression(geometry, run, grid):
-    with pytest.raises(cm.Error):
-        run(geometry[grid, 1], 2, 2)
-
-
 def test_a_name_is_held_to_the_limits_of_a_grid(geometry, run):
     with pytest.raises(cm.LaunchError, match="65535"):
         run(geometry[(1, "m"), 1], 70_000, 1)
