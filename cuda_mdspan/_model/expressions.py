@@ -61,9 +61,9 @@ def _read_word(word: str) -> int | str:
     if word.isidentifier() and word != "_":
         return word
     if not word.isdecimal():
-        raise Malformed(f"holds {word!r}")
+        raise Malformed("is no expression")
     if int(word) >= 2**63:
-        raise Malformed("holds a number that does not fit 64 bits")
+        raise Malformed("has a number that does not fit 64 bits")
     return int(word)
 
 

@@ -112,4 +112,5 @@ def _decode_constant(value: Any) -> Any:
 @functools.lru_cache(maxsize=1024)
 def int_member(name: str, number: int) -> Any:
     """Remake an IntEnum's member. An enum takes it by its name, and any other parameter by its value."""
-    return enum.IntEnum("Member", {name: number})[name]  # type: ignore[misc]
+    members: Any = enum.IntEnum("Member", {name: number})
+    return members[name]

@@ -152,7 +152,10 @@ MALFORMED += [
 
 @pytest.mark.parametrize(
     ("text", "fault"),
-    [*((each, "is no expression|holds") for each in MALFORMED), ("+".join("a" * 33), "more than 32 names")],
+    [
+        *((each, "is no expression|not fit 64 bits") for each in MALFORMED),
+        ("+".join("a" * 33), "more than 32 names"),
+    ],
     ids=lambda text: text[:16],
 )
 def test_a_malformed_or_long_expression_is_refused_at_once(text, fault):
