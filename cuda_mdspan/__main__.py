@@ -1,22 +1,32 @@
-"""`python -m cuda_mdspan`: what is installed and in use, and how to get what is missing."""
+"""`python -m cuda_mdspan`: reports what is installed, builds bundles, and gives editors their flags."""
 
 import argparse
+import functools
 import os
 import platform
-import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from cuda import core
 from cuda.bindings import driver
 
 from cuda_mdspan._compile import cache, toolkit
-from cuda_mdspan._compile.headers import find_cupy_headers, find_headers, find_optional, get_include
+from cuda_mdspan._compile.headers import (
+    cccl_version,
+    find_cupy_headers,
+    find_headers,
+    find_optional,
+    get_include,
+)
 from cuda_mdspan._launch.native import why_unavailable
 from cuda_mdspan._model.errors import Error
+from cuda_mdspan._module import Module
+from cuda_mdspan._reflect.types import split_template
 from cuda_mdspan._targets import find_compiler
+from cuda_mdspan._targets.editors import editor_flags
 from cuda_mdspan._version import __version__
 
 _PACKAGES = ("cuda-core", "cuda-bindings", "cuda-pathfinder", "numpy")
@@ -31,13 +41,6 @@ def _version(package: str) -> str:
 
 def _library(name: str, version: tuple[int, int]) -> str:
     return f"{version[0]}.{version[1]}, {toolkit.load(name, version[0])}"
-
-
-def _cccl() -> str:
-    folder = find_headers("cccl")
-    text = Path(folder, "cuda/std/__cccl/version.h").read_text("utf-8")
-    found = re.search(r"define CCCL_VERSION (\d+)(\d{3})(\d{3})", text)
-    return f"{'.'.join(str(int(part)) for part in found.groups())}, {folder}" if found else folder
 
 
 def _gpus() -> str:
@@ -72,7 +75,7 @@ def _report() -> None:
         "nvJitLink": lambda: _library("nvJitLink", toolkit.linker_version()),
         "Host compiler": find_compiler,
         "Our headers": get_include,
-        "CCCL headers": _cccl,
+        "CCCL headers": lambda: f"{cccl_version()}, {find_headers('cccl')}",
         "CUDA headers": lambda: find_headers("cudart"),
         "cuRAND": lambda: find_optional("curand_kernel.h") or "optional, from cuda-toolkit[curand]",
         "CuPy headers": lambda: find_cupy_headers() or "optional, from CuPy",
@@ -87,21 +90,65 @@ def _report() -> None:
         print(f"{label + ':':<15}{text}")
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def _clear_cache() -> None:
+    if cache.location() is None:
+        print("The cache is switched off by CUDA_MDSPAN_CACHE, so nothing was removed.")
+        return
+    try:
+        cache.clear()
+    except OSError as error:
+        sys.exit(f"The cache could not be cleared: {error}")
+    print(f"Cleared the cache in {cache.location()}.")
+
+
+def _build(given: argparse.Namespace) -> None:
+    flags = [
+        f"-arch={given.arch[0]}",
+        *(f"-D{each}" for each in given.macros),
+        *(f"-I{each}" for each in given.folders),
+    ]
+    # Inference spells a name in this way, and finds the instantiation by it.
+    parts = map(split_template, given.kernels)
+    names = [head if arguments is None else f"{head}<{', '.join(arguments)}>" for head, arguments in parts]
+    settings: dict[str, Any] = {
+        "target": "cuda",
+        "check_bounds": False,
+        "sanitize": False,
+    }  # Not the environment's.
+    module = Module.from_file(given.source, flags, name_expressions=names, **settings)
+    module.save(given.output, given.arch)
+
+
+def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m cuda_mdspan", description="Show the compilers, headers, GPUs and cache in use."
     )
     parser.add_argument("--clear-cache", action="store_true", help="remove all compiled code from the cache")
-    if not parser.parse_args(arguments).clear_cache:
-        _report()
-    elif cache.location() is None:
-        print("The cache is switched off by CUDA_MDSPAN_CACHE, so nothing was removed.")
-    else:
-        try:
-            cache.clear()
-        except OSError as error:
-            sys.exit(f"The cache could not be cleared: {error}")
-        print(f"Cleared the cache in {cache.location()}.")
+    parser.add_argument("--cflags", action="store_true", help="print a compile_flags.txt for clangd")
+    build = parser.add_subparsers(dest="command").add_parser("build", help="compile a file into a bundle")
+    build.add_argument("source", type=Path)
+    build.add_argument("--arch", nargs="+", action="extend", required=True, help="such as sm_80 sm_90")
+    build.add_argument("-o", "--output", type=Path, required=True, help="the bundle to write")
+    many = functools.partial(build.add_argument, action="append", default=[])
+    many("-D", dest="macros", metavar="NAME[=VALUE]", help="define a macro")
+    many("-I", dest="folders", metavar="FOLDER", help="look for headers there")
+    many("--kernel", dest="kernels", metavar="NAME", help='an instantiation to include, such as "k<float>"')
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = _make_parser().parse_args(arguments)
+    try:
+        if given.command:
+            _build(given)
+        elif given.cflags:
+            print(*editor_flags(), sep="\n")
+        elif given.clear_cache:
+            _clear_cache()
+        else:
+            _report()
+    except (Error, OSError) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

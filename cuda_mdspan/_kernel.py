@@ -4,10 +4,12 @@ import copy
 import functools
 import inspect
 import operator
+from collections.abc import Callable
 from typing import Any, Never, NoReturn, cast
 
 from cuda_mdspan._catalog import core_kernels
 from cuda_mdspan._catalog.description import Contract, KernelDescription
+from cuda_mdspan._catalog.keywords import name_with, template_keywords
 from cuda_mdspan._frameworks.torch import entries, registry
 from cuda_mdspan._frameworks.tracing import trace_example
 from cuda_mdspan._launch.native import Function, Instances, KernelBase, Launcher, make_launch
@@ -32,8 +34,9 @@ class Kernel(KernelBase):
 
     Get one from `Module.get_kernel` or `Kernel.from_core`. Any number of threads may share it.
 
-    Arguments go by position or by their C++ names. A launch returns the array for each `output` among them.
-    Grids and blocks are in (x, y, z) order, and an entry may be an extent's name.
+    Arguments go by position or by their C++ names, and so do a template's. A launch returns the array for
+    each `output` among them. Grids and blocks are in (x, y, z) order, and an entry may be an expression of
+    extents' names.
 
     Examples
     --------
@@ -44,11 +47,12 @@ class Kernel(KernelBase):
     """
 
     __doc__ = _Help(__doc__)
+    _is_resolved: bool
 
     def __init__(
         self,
         name: str,
-        code: Function | Instances,
+        code: Function | Instances | Callable[[], Function | Instances],
         module: Any,
         contract: Contract,
         variant: Function | None = None,
@@ -98,7 +102,16 @@ class Kernel(KernelBase):
     def _instantiation(self, function: Function) -> "Kernel":
         if function is self._function and self._variant is None:
             return self
-        return cast(Kernel, self._owner.get_kernel(function.name, **self._contract.keywords()))
+        kernel: Kernel = self._owner.get_kernel(function.name, **self._contract.keywords())
+        kernel._resolve()
+        return kernel
+
+    def _template_keywords(self) -> tuple[str, ...]:
+        return template_keywords(self._owner._catalog._compiler, self.name) if self._owner else ()
+
+    def _with_template_arguments(self, given: dict[str, object]) -> "Kernel":
+        name = name_with(self._owner._catalog._compiler, self.name, given)
+        return cast(Kernel, self._owner.get_kernel(name, **self._contract.keywords()))
 
     def _specialize_launch(self, launcher: Launcher, args: tuple[object, ...]) -> "Kernel":
         trace = trace_example(launcher, args)
@@ -146,6 +159,7 @@ class Kernel(KernelBase):
         return self._owner
 
     def _compiled(self) -> Function:
+        self._resolve()
         if self._function is None:
             raise Error(
                 f"{self.name} is a template, so this depends on its arguments. Ask kernel.specialize(*args), "
@@ -182,6 +196,8 @@ class Kernel(KernelBase):
         return operator.call, (make, self)
 
     def _declaration(self) -> str:
+        if not self._is_resolved:
+            return f"{self.name}(...)"
         if self._function is not None:
             return f"{self.name}({self.signature.declaration})"
         return f"{self.name}({', '.join(name or '_' for name in self._parameter_names()) or '...'})"

@@ -1,12 +1,18 @@
 """Module: source in, kernels out."""
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.resources.abc import Traversable
 from typing import Any, Literal, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
 from cuda_mdspan._catalog.description import Contract, ModuleDescription, Settings
+from cuda_mdspan._catalog.lazy import LazyCatalog
+from cuda_mdspan._catalog.saving import make_bundle
 from cuda_mdspan._catalog.shapes import read_shapes
+from cuda_mdspan._compile.bundle import read_bundle, write_atomically
 from cuda_mdspan._compile.includes import Header, are_current, require_same
 from cuda_mdspan._compile.linking import read_link
 from cuda_mdspan._compile.options import Options, read_options
@@ -49,6 +55,9 @@ class Module:
     sanitize : bool, optional
         Whether the CPU target watches each access for races, reads of what nothing wrote, and addresses
         outside the call's arrays. By default ``CUDA_MDSPAN_SANITIZE``, or else off. On the GPU it is refused.
+    lazy : bool
+        Whether to put off compiling, and starting CUDA, until a kernel is first called or looked into.
+        Mistakes in the source, in a kernel's name and in `shapes` are then raised there.
 
     Raises
     ------
@@ -77,6 +86,7 @@ class Module:
         track_writes: bool | None = None,
         specialize: Literal["layout", "shapes", False] | None = None,
         sanitize: bool | None = None,
+        lazy: bool = False,
     ) -> None:
         linked = read_link(link)
         fields = read_options(options, links=bool(linked))
@@ -84,7 +94,7 @@ class Module:
         settings = _read_settings(
             fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
         )
-        self._compile(ModuleDescription(text, linked, settings))
+        self._open(ModuleDescription(text, linked, settings), lazy)
 
     @classmethod
     def from_file(
@@ -99,6 +109,7 @@ class Module:
         track_writes: bool | None = None,
         specialize: Literal["layout", "shapes", False] | None = None,
         sanitize: bool | None = None,
+        lazy: bool = False,
     ) -> Self:
         """Compile a file. Its quoted includes are looked for beside it. The rest is as for `Module`."""
         module, linked = cls.__new__(cls), read_link(link)
@@ -106,24 +117,87 @@ class Module:
         settings = _read_settings(
             fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
         )
-        module._compile(ModuleDescription(source, linked, settings))
+        module._open(ModuleDescription(source, linked, settings), lazy)
         return module
 
-    def _compile(self, description: ModuleDescription) -> None:
-        with no_fork():
-            self._catalog = Catalog(description)
-        self._description, self._lock = self._catalog.description, self._catalog.lock
-        self._kernels: dict[tuple[str, Contract], Kernel] = {}
+    @classmethod
+    def load(
+        cls,
+        file: str | os.PathLike[str] | Traversable,
+        *,
+        target: str | None = None,
+        check_bounds: bool | None = None,
+        track_writes: bool | None = None,
+        specialize: Literal["layout", "shapes", False] | None = None,
+        sanitize: bool | None = None,
+        lazy: bool = False,
+    ) -> Self:
+        """Open a bundle that `save` wrote, from a path or a file of `importlib.resources`.
+
+        What it holds runs with no compiler, and anything else is compiled from the source inside. The
+        keywords are as for `Module`, but `check_bounds` and `track_writes` default to the saved module's, and
+        no new variants are made unless `specialize` is given.
+
+        Raises
+        ------
+        Error
+            If the file is no bundle, has been cut or altered, is too large, or has a newer format.
+        """
+        module, bundle = cls.__new__(cls), read_bundle(file)
+        source, link, options = bundle.inputs
+        tracks = bundle.track_writes if track_writes is None else track_writes
+        settings = _read_settings(
+            options, bundle.name_expressions, target, check_bounds, tracks, specialize, sanitize
+        )
+        if settings.check_bounds is None:
+            settings = settings._replace(check_bounds=bundle.check_bounds)
+        module._open(ModuleDescription(source, link, settings, bundle=bundle), lazy, bundle.values)
+        return module
+
+    def save(self, path: str | os.PathLike[str], arch: str | Iterable[str] | None = None) -> None:
+        """Write a bundle, for `load`. It needs no GPU, and replaces the file whole or not at all.
+
+        The bundle holds the source, your headers, linked code, and the values given to `set_global`. For each
+        architecture it has the plain kernels, and every instantiation and variant made so far.
+
+        Parameters
+        ----------
+        path : str or path
+        arch : sequence of str, optional
+            Such as ``["sm_80", "sm_90"]``. By default the module's own.
+        """
+        for kernel in list(self._kernels.values()):
+            kernel._resolve()
+        with no_fork(), self._catalog.lock:
+            self._require_no_address("in a bundle")
+            data = make_bundle(self._catalog, arch, os.fspath(path))
+        write_atomically(path, data)
+
+    def _open(
+        self, description: ModuleDescription, lazy: bool, values: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._later = LazyCatalog(description, values or {})
+        self._is_lazy, self._kernels = bool(lazy), dict[tuple[str, Contract], Kernel]()
+        if not lazy:
+            self._later.get()
+
+    @property
+    def _catalog(self) -> Catalog:
+        return self._later.get()
+
+    @property
+    def _description(self) -> ModuleDescription:
+        return self._catalog.description
 
     @property
     def target(self) -> str:
         """Either "cuda" or "cpu"."""
-        return self._description.settings.target
+        return self._later.given.settings.target
 
     @property
     def kernels(self) -> list[str]:
         """The names of the plain kernels, the templates and the `name_expressions`, sorted."""
-        with no_fork(), self._lock:
+        with no_fork(), self._catalog.lock:
             return self._catalog.kernels()
 
     def get_kernel(
@@ -138,7 +212,8 @@ class Module:
             out, or given as ``auto``, are inferred from each call.
         shapes : dict, optional
             The shapes that each launch requires, by the names of parameters or the paths of fields, as in
-            ``{"x": "... n", "w": "n"}``. A shape lists names, integers, ``_`` and at most one ``...``.
+            ``{"x": "... n", "w": "n"}``. A shape lists names, integers, expressions such as ``n/2`` or
+            ``cdiv(n, by)``, ``_`` and at most one ``...``.
             Within a call a name has one value, which an integer parameter of that name must equal too.
             For a pointer, a single name is the element count. Kernels that differ only in `shapes` share
             their code and their variables.
@@ -155,10 +230,12 @@ class Module:
         """
         key = name, contract = check_name(name, "kernel"), Contract(read_shapes(shapes), bool(may_overlap))
         if key not in self._kernels:
-            with no_fork(), self._lock:
+            find = functools.partial(self._later.find, name, contract)
+            with no_fork(), contextlib.nullcontext() if self._is_lazy else self._catalog.lock:
                 if key not in self._kernels:
-                    code = self._catalog.find(name, contract)
-                    self._kernels.setdefault(key, Kernel(name, code, self, contract))
+                    self._kernels.setdefault(
+                        key, Kernel(name, find if self._is_lazy else find(), self, contract)
+                    )
         return self._kernels[key]
 
     def set_global(self, name: str, value: object) -> None:
@@ -169,14 +246,14 @@ class Module:
         """
         if self._wait_for_jax:
             self._wait_for_jax("set_global()")
-        with no_fork(), self._lock:
+        with no_fork(), self._catalog.lock:
             self._catalog.variables.set(name, value)
 
     def get_global(self, name: str) -> Any:
         """Return a copy of a variable, as a NumPy scalar or array, once the launches so far are done."""
         if self._wait_for_jax:
             self._wait_for_jax("get_global()")
-        with no_fork(), self._lock:
+        with no_fork(), self._catalog.lock:
             return self._catalog.variables.get(name)
 
     @property
@@ -187,32 +264,37 @@ class Module:
         return bool(self._catalog.variables.is_read_only)
 
     def _may_write_variables(self) -> bool:
-        with no_fork(), self._lock:
+        with no_fork(), self._catalog.lock:
             return bool(self._catalog.variables.not_const())
 
     def _changeable_variable(self, leads_to_writes: Callable[[Parameter, bytes], bool]) -> str | None:
-        with no_fork(), self._lock:
+        with no_fork(), self._catalog.lock:
             return self._catalog.variables.find_changeable(leads_to_writes)
 
+    def _require_no_address(self, where: str) -> None:
+        if held := ", ".join(self._catalog.variables.arrays):
+            raise Error(f"{held} holds an address, which means nothing {where}.")
+
     def __getstate__(self) -> dict[str, Any]:
-        with no_fork(), self._lock:
-            if held := ", ".join(self._catalog.variables.arrays):
-                raise Error(f"{held} holds an address, which means nothing when unpickled.")
+        if not self._later.is_made:
+            return self._later.given.to_state() | {"values": dict(self._later.values), "lazy": True}
+        with no_fork(), self._catalog.lock:
+            self._require_no_address("when unpickled")
             return self._description.to_state() | {"values": dict(self._catalog.variables.values)}
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, tuple):  # Version 1
             (source, *settings), values = state
-            self._compile(ModuleDescription(source, (), _read_settings(*settings)))
-        else:
-            stored, values = ModuleDescription.from_state(state), state["values"]
-            self._compile(_relocate(stored)._replace(settings=_read_settings(*stored.settings)))
+            self._open(ModuleDescription(source, (), _read_settings(*settings)), False, values)
+            return
+        stored, lazy = ModuleDescription.from_state(state), state.get("lazy", False)
+        description = stored if stored.bundle else _relocate(stored)
+        self._open(description._replace(settings=_read_settings(*stored.settings)), lazy, state["values"])
+        if not lazy and not stored.bundle:
             require_same(without_libraries(stored.headers, self._headers), self._headers)
-        for name, data in values.items():
-            self._catalog.variables.store(name, data)
 
     def __repr__(self) -> str:
-        return f"<cuda_mdspan.Module {self._description.source.name!r} for {self.target}>"
+        return f"<cuda_mdspan.Module {self._later.given.source.name!r} for {self.target}>"
 
 
 def _read_settings(

@@ -5,22 +5,25 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.compiler import Compiler, Probe, address_of
 from cuda_mdspan._catalog.description import Contract, ModuleDescription
+from cuda_mdspan._catalog.keywords import template_integers
 from cuda_mdspan._catalog.shapes import apply_shapes
 from cuda_mdspan._catalog.template import Template
 from cuda_mdspan._catalog.variables import Variables
-from cuda_mdspan._catalog.variants import General, Variants, level_of
+from cuda_mdspan._catalog.variants import Facts, General, Variants, level_of
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected, messages
 from cuda_mdspan._compile.headers import headers_for
 from cuda_mdspan._compile.includes import Stamps, own_headers
-from cuda_mdspan._launch.native import Function, Instances
+from cuda_mdspan._compile.results import Recorder
+from cuda_mdspan._launch.native import Function, Instances, KernelBase
 from cuda_mdspan._model.errors import CompileError, CompileWarning
+from cuda_mdspan._model.facts import Fact, Level
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.signature import Form
 from cuda_mdspan._reflect import declarations, patterns, reflection
@@ -45,14 +48,20 @@ class _Entry:
 class Catalog:
     """Holds a module's code. `lock` is held around `find`, and taken when a launch needs an instantiation."""
 
-    def __init__(self, description: ModuleDescription) -> None:
-        self._compiler = Compiler(description)
-        self._target, self.lock = self._compiler.target, self._compiler.lock
+    def __init__(self, description: ModuleDescription, recorder: Recorder | None = None) -> None:
+        self._compiler, self._is_quiet = Compiler(description, recorder), bool(recorder)
+        self._target, self.lock, self.inputs = (
+            self._compiler.target,
+            self._compiler.lock,
+            self._compiler.inputs,
+        )
         first, names = self._compiler.first, description.settings.names
         #: The files that the source included.
-        self.stamps: Stamps | None = first.stamps
+        self.stamps: Stamps = first.stamps
         self.description = description._replace(headers=own_headers(first.stamps), code_digest=first.identity)
         self._warned: set[str] = set()
+        self._found: set[str] = set()
+        self._probed: set[str] = set()
         self._images: dict[str, Image] = {}  # by kernel symbol
         self.variables = Variables(self._compiler)
         self._add_image(first, headers_for(names), "")
@@ -73,9 +82,11 @@ class Catalog:
             except CompileError:
                 return False
 
-        templates = declarations.guess_templates(self._compiler.own_text())
-        if not are_declared(templates):
-            templates = [name for name in templates if are_declared([name])]
+        def confirm(names: list[str]) -> list[str]:
+            return names if are_declared(names) else [name for name in names if are_declared([name])]
+
+        guesses = declarations.guess_templates(self._compiler.own_text())
+        templates = self._compiler.keep("templates", lambda: sorted(confirm(guesses)))
         return sorted({*templates, *(name for name, entry in self._entries.items() if entry.symbols)})
 
     def find(self, name: str, contract: Contract) -> Function | Instances:
@@ -84,9 +95,49 @@ class Catalog:
             raise advice.overloaded(name)
         is_known = entry.symbols or entry.functions or address_of(name) in self._compiler.probes
         try:
-            return self._function(name, contract) if is_known else self._find_template(name, contract)
+            code = self._function(name, contract) if is_known else self._find_template(name, contract)
         except Rejected as error:
             raise CompileError(str(error)) from None
+        self._found.add(name)
+        return code
+
+    def asked_for(self) -> list[str]:
+        """List the names that have given a kernel, here or for the bundle that this was loaded from."""
+        made = (name for name, entry in self._entries.items() if entry.functions)
+        return sorted({*self._found, *made, *(bundle.kernels if (bundle := self.description.bundle) else ())})
+
+    def repeat(self, other: "Catalog") -> None:
+        """Make every compile that this module's own kernels need, and all that `other` has made."""
+        asked = other.asked_for()
+        # Templates come first, since their names may share a compile with a signature, which is not kept.
+        for name in sorted({*self.kernels(), *asked}, key=lambda name: (name in self._entries, name)):
+            with contextlib.suppress(*[CompileError] * (name not in asked)):
+                KernelBase(name, self.find(name, Contract()))._parameter_names()
+        for name in sorted(other._probed):  # Inference tries some on its way.
+            with contextlib.suppress(CompileError):
+                self._probe(name)
+        for name, entry in sorted(self._entries.items()):
+            for function in entry.functions.values():
+                if function.plan.habits:
+                    function.plan.habits()
+                if entry.variants and name in asked:
+                    self._repeat_variants(name, function, entry.variants, other)
+
+    def _repeat_variants(self, name: str, function: Function, variants: Variants, other: "Catalog") -> None:
+        theirs, made = other._function(name, Contract()), other._entries[name].variants
+        # Facts name the places of fields, which another target or architecture may have moved.
+        if made and function.level != Level.GENERAL and theirs.plan.signature == function.plan.signature:
+            wanted = {*made.made(), *other._shipped_variants(name)}
+            built = [
+                (level, sorted(facts, key=repr))
+                for level, facts in wanted
+                if variants.find(level, facts, is_trial=True)
+            ]
+            self._compiler.keep(("variants", name), lambda: sorted(built, key=repr))
+
+    def _shipped_variants(self, name: str) -> list[tuple[bool, Facts]]:
+        listed: list[tuple[bool, list[Fact]]] = self._compiler.keep(("variants", name), list)
+        return [(knows_shapes, frozenset(facts)) for knows_shapes, facts in listed]
 
     def _find_template(self, name: str, contract: Contract) -> Function | Instances:
         head, arguments = split_template(name)
@@ -102,8 +153,11 @@ class Catalog:
     def _patterns(self, name: str) -> list[patterns.Pattern]:
         head, given = split_template(name)
         compile, headers = self._compiler.compile, [patterns.HEADER, *self._compiler.headers_for([name])]
+        find = functools.partial(
+            patterns.find_patterns, head, given or [], lambda text: compile([], text, headers).code
+        )
         try:
-            return patterns.find_patterns(head, given or [], lambda text: compile([], text, headers).code)
+            return self._compiler.keep(("patterns", head, given), find)
         except Rejected:
             return []
 
@@ -118,8 +172,11 @@ class Catalog:
             if contract not in entry.functions:
                 if symbol not in self._images and symbol not in self._target.kernel_symbols(compiled):
                     raise self._unknown(name)
-                signature = self._compiler.debug_info(compiled.symbols).complete(
-                    address, reflection.to_signature(name, answers), needs_names=bool(contract.shapes)
+                signature = self._compiler.keep(
+                    ("signature", name),
+                    lambda: self._compiler.debug_info(compiled.symbols).complete(
+                        address, reflection.to_signature(name, answers), needs_names=bool(contract.shapes)
+                    ),
                 )
                 if contract.shapes:
                     signature = apply_shapes(name, signature, contract.shapes)
@@ -130,16 +187,22 @@ class Catalog:
                     self._add_image(compiled, self._compiler.headers_for([name]), name)
                 function = self._images[symbol].function(name, symbol, signature, compiled, number)
                 settings = self.description.settings
+                function.plan.template_integers = functools.partial(
+                    template_integers, self._compiler, name, symbol
+                )
                 function.plan.may_overlap = contract.may_overlap
                 self.variables.share_with(function, settings.tracks_writes)
                 if any(each.form is Form.MDSPAN for each in signature.walk()):
                     general = General(name, address, symbol, signature, self._images[symbol], settings)
                     entry.variants = entry.variants or Variants(general, self._compiler, self.variables)
                     function.level, function.find_variant = level_of(settings), entry.variants.find
+                    if self.description.bundle and settings.specialize is None:
+                        offer_only(self._shipped_variants(name), function)
                 entry.functions.setdefault(contract, function)
             return entry.functions[contract]
 
     def _probe(self, name: str) -> Probe:
+        self._probed.add(name)
         entry = self._entries.get(name, _Entry())
         if entry.symbols and not entry.probe:
             waiting = [each for each, e in self._entries.items() if len(e.symbols) == 1 and not e.probe]
@@ -197,8 +260,22 @@ class Catalog:
         self.variables.add_image(image, compiled, name)
         self._images = images | self._images
         self._warned.update(fresh)
-        if fresh:
+        if fresh and not self._is_quiet:
             warnings.warn("\n\n".join(fresh), CompileWarning, stacklevel=_callers_level())
+
+
+def offer_only(shipped: list[tuple[bool, Facts]], function: Function) -> None:
+    """Let a function choose among the variants of its bundle, and make no others."""
+    build = function.find_variant
+
+    def find(knows_shapes: bool, given: Iterable[Fact], *, is_trial: bool = False) -> Function | None:
+        facts = frozenset(given)
+        fitting = [known for _, known in shipped if known <= facts]
+        return build(knows_shapes, max(fitting, key=len), is_trial=True) if fitting else None
+
+    # What is known with the shapes includes what is known without.
+    levels = (Level.SHAPES if knows_shapes else Level.LAYOUT for knows_shapes, _ in shipped)
+    function.level, function.find_variant = max(levels, default=Level.GENERAL), find
 
 
 def _callers_level() -> int:

@@ -1,25 +1,30 @@
 """All the compiles of one module: the first, and the later ones that must agree with it."""
 
 import contextlib
+import functools
 import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.debug_info import DebugInfo
 from cuda_mdspan._catalog.description import ModuleDescription
+from cuda_mdspan._catalog.shipped import open_code
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
-from cuda_mdspan._compile.headers import headers_for
+from cuda_mdspan._compile.headers import headers_for, known_among
 from cuda_mdspan._compile.includes import are_current, own_text, require_unchanged
+from cuda_mdspan._compile.inputs import Inputs
 from cuda_mdspan._compile.macros import include_lines
+from cuda_mdspan._compile.results import ArchResults, Recorder, Results
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.declarations import guess_kernels
-from cuda_mdspan._targets import make_target
+from cuda_mdspan._targets import Target, make_target
+from cuda_mdspan._targets.bundled import BundledTarget
 
 # Our questions follow the source, so these words in them must not be the user's macros.
 _UNDEFINE = "".join(f"#undef {word}\n" for word in ("detail", "reflect", "tag", "type"))
@@ -45,20 +50,29 @@ def address_of(name: str) -> str:
 class Compiler:
     """Compiles one module. `first` holds the plain kernels, and `probes` what that compile said of some."""
 
-    def __init__(self, description: ModuleDescription) -> None:
-        source, settings = description.source, description.settings
+    def __init__(self, description: ModuleDescription, recorder: Recorder | None = None) -> None:
+        settings, results = description.settings, cast(ArchResults | None, recorder)
         #: The module's one lock, which is held around every later compile.
         self.lock = threading.RLock()
-        self._source = source
-        self.target = make_target(
-            settings.target,
-            source,
-            settings.options,
-            settings.checks_bounds,
-            settings.sanitize,
-            description.link,
+        self.inputs = Inputs(description.source, description.link, settings.options)
+        if description.bundle:
+            self.inputs, stamps = description.bundle.unpack()
+            results = open_code(description.bundle, settings, stamps)
+        self._source, link, options = self.inputs
+        self.target: Target = (
+            BundledTarget(self.inputs, settings.checks_bounds, results)
+            if results
+            else make_target(
+                settings.target, self._source, options, settings.checks_bounds, settings.sanitize, link
+            )
         )
+        #: Computes a value, which a bundle holds in place of the compiles that it takes. See `Results.keep`.
+        self.keep = (results or Results()).keep
+        # The cache's notes spare requests, and a bundle must see the same ones on every machine.
+        self._takes_notes = not results
         self.first, self.probes = self._compile_first(settings.names)
+        paths = [path for path, stamp in self.first.stamps.items() if stamp]
+        self._included = self.keep("included", lambda: known_among(paths))
         self._rejections: dict[bytes, str] = {}
         self._debug_info: dict[tuple[str, ...], DebugInfo] = {}
 
@@ -66,7 +80,7 @@ class Compiler:
         headers, listed = headers_for(names), [*dict.fromkeys(map(address_of, names))]
         wanted = [*dict.fromkeys([*listed, *map(address_of, guess_kernels(self._source.text))])]
         key = json.dumps(["good guesses", wanted, self._source.text]).encode()
-        guesses = json.loads(cache.recall(key) or json.dumps(wanted))
+        guesses = json.loads((self._takes_notes and cache.recall(key)) or json.dumps(wanted))
 
         def ask(addresses: Sequence[str]) -> Compiled:
             return self.target.compile(addresses, _UNDEFINE + _kernel_questions(addresses), headers)
@@ -79,7 +93,7 @@ class Compiler:
                 compiled, asked = self.target.compile(listed, "", headers), []
             except Rejected as error:
                 raise self._explain(error, names) from None
-        if asked != guesses:
+        if asked != guesses and self._takes_notes:
             cache.remember(key, json.dumps(asked))
         return compiled, _read_probes(compiled, asked)
 
@@ -97,8 +111,7 @@ class Compiler:
 
     def headers_for(self, names: Sequence[str]) -> list[str]:
         """List the headers that `names` need, less those that the source includes and so may configure."""
-        included = [path for path, stamp in (self.first.stamps or {}).items() if stamp]
-        return [each for each in headers_for(names) if not any(at.endswith(f"/{each}") for at in included)]
+        return [each for each in headers_for(names) if each not in self._included]
 
     def ask_kernels(self, addresses: Sequence[str]) -> dict[str, Probe]:
         """Probe kernels, and leave out those that do not compile. Raises Rejected if that leaves none."""
@@ -106,11 +119,14 @@ class Compiler:
             *_leave_out_faulty(addresses, lambda some: self.compile(some, _kernel_questions(some)))
         )
 
-    def ask_variables(
+    def ask_variables(self, names: Sequence[str]) -> dict[str, list[reflection.Answer] | None]:
+        """Ask for the types of variables. One that cannot be named gets None."""
+        ask = functools.cache(lambda: self._ask_variables(names))
+        return {name: self.keep(("variable", name), lambda name=name: ask().get(name)) for name in names}  # type: ignore[misc]
+
+    def _ask_variables(
         self, names: Sequence[str], managed: bool = False
     ) -> dict[str, list[reflection.Answer]]:
-        """Ask for the types of variables, and leave out those that cannot be named."""
-
         def ask(some: Sequence[str]) -> Compiled:
             return self.compile(
                 [], reflection.ask_types(reflection.spell_variable(each, managed=managed) for each in some)
@@ -121,7 +137,7 @@ class Compiler:
             compiled, asked = _leave_out_faulty(names, ask)
             found = {asked[at]: answers for at, answers in reflection.read_answers(compiled.code).items()}
         rest = [name for name in names if name not in found]
-        return found | self.ask_variables(rest, managed=True) if rest and not managed else found
+        return found | self._ask_variables(rest, managed=True) if rest and not managed else found
 
     def debug_info(self, addresses: Iterable[str]) -> DebugInfo:
         key = tuple(addresses)
@@ -140,18 +156,20 @@ class Compiler:
         questions = include_lines(late, {}) + questions
         key = self.first.identity + json.dumps([names, questions, headers, changes]).encode()
         require_unchanged(self.first.stamps)
-        if note := self._rejections.get(key) or (self.first.identity and cache.recall(key)):
-            raise Rejected(*json.loads(note))
-        try:
-            compiled = self.target.compile(names, questions and _UNDEFINE + questions, headers, **changes)
-        except Rejected as error:
-            require_unchanged(self.first.stamps)
-            is_explained = not error.in_source or re.search(r"\berror\b", str(error))
-            if is_explained and not re.search(_MAY_PASS, str(error)):
-                self._rejections[key] = json.dumps([str(error), error.in_source, error.faults])
-                if self.first.identity and are_current(self.first.stamps or {}):
-                    cache.remember(key, self._rejections[key])
-            raise
+        takes_notes = self._takes_notes and bool(self.first.identity)
+        with cache.first_to(key) if takes_notes else contextlib.nullcontext():
+            if note := self._rejections.get(key) or (takes_notes and cache.recall(key)):
+                raise Rejected(*json.loads(note))
+            try:
+                compiled = self.target.compile(names, questions and _UNDEFINE + questions, headers, **changes)
+            except Rejected as error:
+                require_unchanged(self.first.stamps)
+                is_explained = not error.in_source or re.search(r"\berror\b", str(error))
+                if is_explained and not re.search(_MAY_PASS, str(error)):
+                    self._rejections[key] = json.dumps([str(error), error.in_source, error.faults])
+                    if takes_notes and are_current(self.first.stamps or {}):
+                        cache.remember(key, self._rejections[key])
+                raise
         require_unchanged(self.first.stamps, compiled.stamps)
         return compiled
 

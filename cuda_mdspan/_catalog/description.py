@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cuda_mdspan._catalog.shapes import Shapes
+from cuda_mdspan._compile.bundle import Bundle
 from cuda_mdspan._compile.includes import Header, Stamps
 from cuda_mdspan._compile.linking import Linked, from_state
 from cuda_mdspan._compile.options import Options
@@ -57,6 +58,8 @@ class ModuleDescription(NamedTuple):
     headers: Sequence[Header] = ()
     #: It also covers this machine's compiler and libraries, and is empty if the cache cannot hold the code.
     code_digest: bytes = b""
+    #: Where a loaded module's headers are, to which its paths then refer, and its code.
+    bundle: Bundle | None = None
 
     def recipe(self, libraries: Iterable[str] = ()) -> str:
         """Spell the description alike in every process. Saved programs hold a digest of exactly this text."""
@@ -72,13 +75,14 @@ class ModuleDescription(NamedTuple):
             "settings": _given(self.settings),
             "link": [vars(each) for each in self.link],
             "headers": list(self.headers),
-        }
+        } | ({"bundle": (self.bundle.data, self.bundle.label)} if self.bundle else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "ModuleDescription":
         check_version(state["version"])
         link = [from_state(each) for each in state.get("link", ())]
-        return cls(Source(**state["source"]), link, Settings(**state["settings"]), state["headers"])
+        source, bundle = Source(**state["source"]), Bundle(*state["bundle"]) if "bundle" in state else None
+        return cls(source, link, Settings(**state["settings"]), state["headers"], bundle=bundle)
 
 
 class KernelDescription(NamedTuple):

@@ -1,5 +1,6 @@
 """A module's `__device__` and `__constant__` variables, across all its images."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -154,6 +155,15 @@ class Variables:
         dtype = dtypes.get(item.form, np.dtype((np.void, item.size)))
         return np.frombuffer(bytearray(data), dtype.base).reshape(shape + dtype.shape)[()]
 
+    def describe_all(self) -> list[Parameter]:
+        """Find the type of every variable that can be set or read. It may compile."""
+        self._ask([*self.is_read_only])
+        items = []
+        for name in self.is_read_only:
+            with contextlib.suppress(CompileError):
+                items.append(self._type(name).item)
+        return items
+
     def _known(self, name: str) -> str:
         known = sorted({name for _, symbols in self._images for name in symbols})
         name = name if isinstance(name, str) and name in known else check_name(name, "variable")
@@ -171,7 +181,10 @@ class Variables:
                 raise CompileError(f"The variable {name} cannot be named from outside the source.")
             variable = reflection.to_variable(name, answers)
             debug_info = self._compiler.debug_info(self._compiler.first.symbols)
-            self._types[name] = variable._replace(item=debug_info.variable_with_fields(name, variable.item))
+            item = self._compiler.keep(
+                ("fields", name), lambda: debug_info.variable_with_fields(name, variable.item)
+            )
+            self._types[name] = variable._replace(item=item)
         return self._types[name]
 
     def _ask(self, names: Sequence[str]) -> None:

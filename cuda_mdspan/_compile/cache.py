@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import fcntl
 import functools
 import hashlib
 import json
@@ -12,13 +13,13 @@ import tempfile
 import time
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cuda.core.utils import FileStreamProgramCache
 
-from cuda_mdspan._compile.failures import handling
+from cuda_mdspan._compile.failures import handling, read_bytes
 from cuda_mdspan._compile.includes import UNKNOWN, Stamps, are_certain, are_current
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.settings import switch
@@ -28,6 +29,8 @@ logger = logging.getLogger("cuda_mdspan")
 
 MAX_BYTES = 1 << 30
 MAX_SOURCES = 1000
+#: In seconds, for another process's compile. That process may have been suspended.
+LONGEST_WAIT = 60
 
 # An entry is this line, the SHA-256 of the rest, and then, deflated: a line of JSON and the code.
 # The PTX follows, compressed apart, since few hits need it.
@@ -99,9 +102,21 @@ def cached(label: str, key: bytes | None, compile: Callable[[], Compiled]) -> Co
     """
     folder = _private_folder("programs") if key else None
     key = _versioned(key or b"")
-    if folder and (found := _load(folder, key)):
-        logger.info("cache hit: %s", label)
-        return found
+    with contextlib.ExitStack() as stack:
+        if folder and not (found := _load(folder, key)):
+            stack.enter_context(first_to(key))
+            found = _load(folder, key)
+        if folder and found:
+            logger.info("cache hit: %s", label)
+            return found
+        compiled = _logged(label, compile)
+        if not folder or not are_certain(compiled.stamps):
+            return compiled
+        _store(folder, key, compiled)
+    return compiled._replace(identity=_identity(key, compiled.stamps))
+
+
+def _logged(label: str, compile: Callable[[], Compiled]) -> Compiled:
     started = time.perf_counter()
     try:
         compiled = compile()
@@ -109,10 +124,40 @@ def cached(label: str, key: bytes | None, compile: Callable[[], Compiled]) -> Co
         logger.info("compiled %s in %.2f s, with errors", label, time.perf_counter() - started)
         raise
     logger.info("compiled %s in %.2f s", label, time.perf_counter() - started)
-    if not folder or not are_certain(compiled.stamps):
-        return compiled
-    _store(folder, key, compiled)
-    return compiled._replace(identity=_identity(key, compiled.stamps))
+    return compiled
+
+
+@contextlib.contextmanager
+def first_to(key: bytes) -> Iterator[None]:
+    """Make other processes wait for the block, which is to store `key`. Or wait for one that came first.
+
+    After a wait nothing is held, so that what cannot be stored is compiled side by side. The lock belongs to
+    the process, so it ends with that, and no thread or signal handler can wait for itself.
+    """
+    with contextlib.ExitStack() as stack:
+        with handling(OSError):  # As where the file system has no locks.
+            if folder := _private_folder("programs"):
+                path = folder / f"{hashlib.sha256(key).hexdigest()}.lock"
+                file = stack.enter_context(path.open("ab"))
+                stack.callback(_remove, path)
+                if not _try_lock(file):
+                    deadline = time.monotonic() + LONGEST_WAIT
+                    while not _try_lock(file) and time.monotonic() < deadline:
+                        time.sleep(0.02)
+                    stack.close()
+        yield
+
+
+def _try_lock(file: BinaryIO) -> bool:
+    with contextlib.suppress(BlockingIOError, PermissionError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _remove(path: Path) -> None:
+    with handling(OSError):
+        path.unlink()
 
 
 def recall(key: bytes) -> str | None:
@@ -137,25 +182,34 @@ def clear() -> None:
 
 def save_source(text: str, name: str) -> str:
     """Saves a source string where a debugger can open it, at the same path in every process."""
-    digest = hashlib.sha256(text.encode()).hexdigest()[:24]
+    folder = save_files({name: text.encode()})
+    return os.path.join(folder, name) if folder else name
+
+
+def save_files(files: Mapping[str, bytes], folders: Sequence[str] = ()) -> str | None:
+    """Return a folder that holds these files and `folders`, by their relative paths, or None if none can."""
+    digest = key_for([(name, hashlib.sha256(data).digest()) for name, data in files.items()]).hex()[:24]
     for find_root in (functools.partial(_private_folder, "sources"), temporary_folder):
         with handling(OSError):
             if root := find_root():
-                return _save(root, root / digest / name, text.encode())
-    return name
+                return _save(root / digest, files, folders)
+    return None
 
 
-def _save(root: Path, path: Path, data: bytes) -> str:
-    if not path.is_file() or path.read_bytes() != data:
-        for stale in sorted(root.iterdir(), key=os.path.getmtime, reverse=True)[MAX_SOURCES - 1 :]:
+def _save(top: Path, files: Mapping[str, bytes], folders: Sequence[str]) -> str:
+    if not top.exists():
+        for stale in sorted(top.parent.iterdir(), key=os.path.getmtime, reverse=True)[MAX_SOURCES - 1 :]:
             shutil.rmtree(stale, ignore_errors=True)
-        path.parent.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(data)
-        os.replace(file.name, path)
+    for folder in {*folders, *map(os.path.dirname, files)}:
+        (top / folder).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        if read_bytes(str(top / name)) != data:
+            with tempfile.NamedTemporaryFile(dir=top, delete=False) as file:
+                file.write(data)
+            os.replace(file.name, top / name)
     with handling(OSError):
-        os.utime(path.parent)
-    return str(path)
+        os.utime(top)
+    return str(top)
 
 
 @functools.cache

@@ -28,3 +28,9 @@ def has_cuda_started() -> bool:
     except OSError:
         return False
     return not count_devices(ctypes.byref(ctypes.c_int())) and gpu_available()
+
+
+def runs_on(arch: str, own: str) -> bool:
+    """Tell whether a cubin runs on a device: on its own or a later minor version, unless it is as sm_90a."""
+    wanted, found = (divmod(int(each.strip("sm_af")), 10) for each in (arch, own))
+    return wanted == found or (wanted[0] == found[0] and wanted < found and not arch.endswith("a"))

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -57,6 +58,12 @@ def find_headers(name: Literal["cccl", "cudart"]) -> str:
     return str(folder)
 
 
+def cccl_version() -> str:
+    text = Path(find_headers("cccl"), "cuda/std/__cccl/version.h").read_text("utf-8")
+    found = re.search(r"define CCCL_VERSION (\d+)(\d{3})(\d{3})", text)
+    return ".".join(str(int(part)) for part in found.groups()) if found else "of unknown version"
+
+
 def find_optional(header: str) -> str | None:
     """The folder that has one of the headers of OPTIONAL_PARTS."""
     parts = (part for start, part in OPTIONAL_PARTS.items() if header.startswith(start))
@@ -82,6 +89,11 @@ def nvrtc_shims() -> str:
 def system_folders() -> list[str]:
     """The include path that every compile gets, after the user's own and the target's shims."""
     return [get_include(), find_headers("cccl"), find_headers("cudart"), *filter(None, [find_cupy_headers()])]
+
+
+def known_among(paths: Sequence[str]) -> list[str]:
+    """List those headers that `headers_for` may give, and that are among `paths`."""
+    return [header for header in _HEADERS if any(path.endswith(f"/{header}") for path in paths)]
 
 
 def headers_for(names: Sequence[str]) -> list[str]:

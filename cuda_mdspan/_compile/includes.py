@@ -162,4 +162,8 @@ def _by_status(status: os.stat_result) -> str:
 
 def by_content(path: str) -> str | None:
     data = read_bytes(path)
-    return None if data is None else _BY_CONTENT + hashlib.sha256(data).hexdigest()
+    return None if data is None else stamp_of(data)
+
+
+def stamp_of(data: bytes) -> str:
+    return _BY_CONTENT + hashlib.sha256(data).hexdigest()

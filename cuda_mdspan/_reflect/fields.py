@@ -11,6 +11,7 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Form, Parameter
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.dwarf import At, Entry, Tag
+from cuda_mdspan._reflect.enums import read_enumerators
 from cuda_mdspan._reflect.reflection import NAMESPACE, Answer
 
 # CCCL's names for what an array and an optional hold. Without them, these are checked by size alone.
@@ -27,6 +28,7 @@ class Part(NamedTuple):
     outline: "Outline | None"
     name: str | None = None
     offset: int = 0
+    enumerators: dict[str, int] | None = None
 
 
 class Outline(NamedTuple):
@@ -95,7 +97,7 @@ class Questions:
 
         def part(member: _Member, spelled: str, name: str | None = None) -> Part:
             inner = self.outline(member.type, spelled, is_element=is_element)
-            return Part(self._ask(spelled), inner, name, member.offset)
+            return Part(self._ask(spelled), inner, name, member.offset, read_enumerators(member.type))
 
         def spell(member: _Member) -> str:
             path = [member.base] * (self._name_bases and member.base.isidentifier()) + [member.name]
@@ -224,6 +226,7 @@ def _describe(part: Part, answers: dict[int, list[Answer]]) -> Parameter:
     with contextlib.suppress(CompileError):  # What cannot be filled may still be copied as bytes.
         field = reflection.to_parameter("", answer, is_field=True)
     field, name = with_fields(field, part.outline, answers), field.type
+    field = dataclasses.replace(field, enumerators=part.enumerators)
     for axis in reversed(range(len(shape))):
         field = _array(name + "".join(f"[{extent}]" for extent in shape[axis:]), field, shape[axis])
     return dataclasses.replace(field, name=part.name, offset=part.offset)

@@ -1,12 +1,13 @@
 """The keys by which traced graphs name kernels. A key means the same in another process."""
 
+import contextlib
 import hashlib
 import itertools
 import threading
 import weakref
 from typing import Any
 
-from cuda_mdspan._model.errors import Error
+from cuda_mdspan._model.errors import CompileError, Error
 
 _serials = itertools.count()
 _alive: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -20,6 +21,7 @@ def add(kernel: Any) -> None:
 
 
 def key_of(kernel: Any) -> str:
+    kernel._origin()  # A lazy module compiles now, and its own errors must show.
     _give_keys(kernel.name)
     with _lock:
         return next(key for key, each in _by_key.items() if each is kernel)
@@ -63,6 +65,7 @@ def _give_keys(name: str) -> None:
         known = set(_by_key.values())
         for reference in _alive.valuerefs():
             if (kernel := reference()) is not None and kernel.name == name and kernel not in known:
-                digest = _digest(kernel._origin().recipe)
-                keys = (f"{name} {digest} {number}" for number in itertools.count())
-                _by_key[next(key for key in keys if key not in _by_key)] = kernel
+                with contextlib.suppress(CompileError):  # That of a lazy module is for its own callers.
+                    digest = _digest(kernel._origin().recipe)
+                    keys = (f"{name} {digest} {number}" for number in itertools.count())
+                    _by_key[next(key for key in keys if key not in _by_key)] = kernel

@@ -48,16 +48,34 @@ cdef class Code:
     cdef readonly str name
     cdef readonly Function _function  # None for a template
     cdef Instances instances
+    cdef object find_code  # for a kernel of a lazy module, which has neither until then
     cdef tuple names  # of the parameters, once a call has used keywords
     cdef dict positions
     cdef set agreeing  # The instantiations whose parameters have been seen to have those names.
 
     def __init__(self, str name not None, code):
         self.name = name
+        self.adopt(code)
+
+    cdef int adopt(self, code) except -1:
         if isinstance(code, Instances):
             self.instances = code
+        elif isinstance(code, Function):
+            self._function = code
         else:
-            self._function = <Function?>code
+            self.find_code = code
+        return 0
+
+    cpdef _resolve(self):
+        if self.find_code is not None:
+            code = self.find_code()
+            if self.find_code is not None:  # Another thread may have come first.
+                self.find_code = None
+                self.adopt(code)
+
+    @property
+    def _is_resolved(self):
+        return self.find_code is None
 
     cdef Function choose(self, Call call):
         """Return the function for `call.values`, and leave them bound to its plan and read."""
@@ -65,6 +83,9 @@ cdef class Code:
             bind(call, self._function.plan)
             read_arguments(call, 0, call.count)
             return self._function
+        if self.find_code is not None:
+            self._resolve()
+            return self.choose(call)
         if self.instances is None:
             raise ArgumentError("A kernel comes from Module.get_kernel or Kernel.from_core.")
         call.template = self
@@ -74,6 +95,8 @@ cdef class Code:
     @cython.final
     cdef Function choose_for_read(self, Call call):
         """Do as `choose` for a call that has been read already, with no plan if this is a template."""
+        if unlikely(self.find_code is not None):
+            self._resolve()
         cdef Function function = self._function
         if function is None:
             call.template, function = self, self.instances.find(call)
@@ -87,6 +110,7 @@ cdef class Code:
         return function
 
     def _parameter_names(self):
+        self._resolve()
         if self._function is not None:
             return tuple([parameter.name for parameter in self._function.plan.signature.with_names()])
         return () if self.instances is None else tuple(self.instances.find_names())

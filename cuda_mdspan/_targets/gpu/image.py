@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from cuda_mdspan._compile.cache import Compiled
-from cuda_mdspan._compile.devices import arch_of
+from cuda_mdspan._compile.devices import arch_of, runs_on
 from cuda_mdspan._compile.linking import require_single
 from cuda_mdspan._launch.driver.memory import copy_from_device, copy_to_device, synchronize
 from cuda_mdspan._launch.native import current_device, on_device
@@ -89,7 +89,7 @@ class GpuImage:
         except LaunchError as error:
             own = arch_of(device)
             advice = (
-                "" if _runs_on(arch, own) else "\nLeave `arch` out of the options to compile for the device."
+                "" if runs_on(arch, own) else "\nLeave `arch` out of the options to compile for the device."
             )
             raise LaunchError(
                 f"Code for {arch} could not be loaded on device {device}, which is {own}: {error}{advice}"
@@ -150,9 +150,3 @@ class GpuImage:
             if mask := function.launched_on:
                 self._launched_on = {symbol: known | mask for symbol, known in self._launched_on.items()}
                 function.launched_on ^= mask
-
-
-def _runs_on(arch: str, own: str) -> bool:
-    """Tell whether a cubin runs on a device: on its own or a later minor version, unless it is as sm_90a."""
-    wanted, found = (divmod(int(each.strip("sm_af")), 10) for each in (arch, own))
-    return wanted == found or (wanted[0] == found[0] and wanted < found and not arch.endswith("a"))

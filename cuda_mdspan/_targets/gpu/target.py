@@ -12,7 +12,8 @@ from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbo
 from cuda_mdspan._compile.macros import undefining
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
-from cuda_mdspan._launch.native import Function, GpuFunction, current_device
+from cuda_mdspan._compile.toolkit import cuda_major
+from cuda_mdspan._launch.native import Function, GpuFunction, current_device, why_too_new
 from cuda_mdspan._model.errors import LaunchError
 from cuda_mdspan._reflect import elf, patterns, reflection
 from cuda_mdspan._reflect.mangling import is_static_local, variable_name
@@ -34,6 +35,8 @@ _has_state: dict[bytes, bool | None] = {}
 
 class GpuTarget:
     function_type: type[Function] = GpuFunction
+    #: What follows the source where no question does.
+    _epilogue = ""
 
     def __init__(self, source: Source, options: Options, check_bounds: bool, link: Sequence[Linked]) -> None:
         self._source, self._options, self._linked = source, dict(options), link
@@ -50,11 +53,20 @@ class GpuTarget:
         # Code for a virtual architecture runs on every later one too, through its PTX.
         self._is_virtual = bool(re.fullmatch(r"compute_\d+", chosen))
         self._home = current_device() if has_cuda_started() else 0
+        self._has_compiled = False
         # Symbols in an anonymous namespace depend on all the text, so another device needs the same text.
         self._requests: dict[bytes, tuple[Sequence[str], str]] = {}
 
     def compile(
         self, kernels: Sequence[str] = (), questions: str = "", headers: Sequence[str] = (), **changes: object
+    ) -> Compiled:
+        compiled = self._compile(kernels, questions, headers, changes)
+        if kernels and not changes:
+            self._requests[compiled.code] = kernels, questions
+        return compiled
+
+    def _compile(
+        self, kernels: Sequence[str], questions: str, headers: Sequence[str], changes: Options
     ) -> Compiled:
         # With both headers that ask questions, all the module's compiles share a precompiled header.
         headers = [reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds, *headers]
@@ -67,15 +79,19 @@ class GpuTarget:
             options["device_code_optimize"] = None
             options = options if self._options.get("debug") else undefining("__CUDACC_DEBUG__", options)
         if is_translated or (self._links and "debug" not in changes and (kernels or not questions)):
-            unit = nvrtc.Unit(self._source, options, headers, questions, kernels)
+            unit = nvrtc.Unit(self._source, options, headers, questions or self._epilogue, kernels)
             compiled = self._link(unit, options, arch)
         else:
             options["link_time_optimization"] = None
-            compiled = nvrtc.Unit(self._source, options, headers, questions, kernels).compile()
+            compiled = nvrtc.Unit(
+                self._source, options, headers, questions or self._epilogue, kernels
+            ).compile()
         require_plain_axes(self._source.text, self._options, compiled.stamps, kernels)
-        if kernels and not changes:
-            self._requests[compiled.code] = kernels, questions
+        self._has_compiled = True
         return compiled
+
+    def _arch_for(self, device: int) -> str:
+        return arch_of(device)
 
     def _link(self, unit: nvrtc.Unit, options: Options, arch: str) -> Compiled:
         main, others = unit.compile(), []
@@ -119,11 +135,13 @@ class GpuTarget:
             return compiled
 
         def for_device(device: int) -> tuple[bytes, str]:
-            own = arch_of(device)
+            if self._has_compiled and (reason := why_too_new(cuda_major(), "NVRTC")):
+                raise LaunchError(f"The code cannot run, since {reason}.")
+            own = self._arch_for(device)
             if self._is_virtual:
                 needs_own = int(own.removeprefix("sm_")) > int(self._arch.removeprefix("sm_"))
             else:  # The architecture of the device that was current is the default, and is no choice.
-                needs_own = own != self._arch == arch_of(self._home)
+                needs_own = own != self._arch == self._arch_for(self._home)
             if not needs_own:
                 return compiled.code, self._arch
             code = self._again(compiled, headers, arch=own).code
