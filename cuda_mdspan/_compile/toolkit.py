@@ -11,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from cuda import bindings, pathfinder
 from cuda.bindings import nvjitlink, nvrtc
@@ -34,7 +35,9 @@ def load(library: str, major: int) -> str | None:
     """Load "nvrtc" or "nvJitLink" for cuda.core, and return its path. A wheel's of that version is first."""
     paths = (os.path.join(each, f"lib{library}.so.{major}") for each in _wheels(library, major, "lib"))
     if path := next(filter(os.path.isfile, paths), None):
-        ctypes.CDLL(path)
+        # NVRTC 13.0 does not look beside itself for its builtins.
+        for each in (path, *Path(path).parent.glob(f"lib{library}-builtins.so.*")):
+            ctypes.CDLL(each)
     with handling(pathfinder.DynamicLibNotFoundError):
         return str(pathfinder.load_nvidia_dynamic_lib(library).abs_path)
     return None
