@@ -10,8 +10,8 @@ from cuda_mdspan._targets.gpu.target import GpuTarget
 
 
 class BundledTarget(GpuTarget):
-    # With no external definition, NVRTC puts the process's id in the names of internal ones.
-    _epilogue = "__device__ char cuda_mdspan_anchor;\n"
+    # Unless something external is initialised, NVRTC puts the process's id in the names of internal ones.
+    _epilogue = "__device__ char cuda_mdspan_anchor = 1;\n"
 
     def __init__(self, inputs: Inputs, check_bounds: bool, results: ArchResults) -> None:
         super().__init__(inputs.source, inputs.options | {"arch": results.arch}, check_bounds, inputs.link)
