@@ -20,13 +20,18 @@ def make_target(
     name: str, source: Source, options: Options, check_bounds: bool, sanitize: bool, link: Sequence[Linked]
 ) -> Target:
     if name == "cuda":
+        if sanitize:
+            raise ArgumentError(
+                "sanitize (or CUDA_MDSPAN_SANITIZE) is for the CPU target, and this module is for the GPU.\n"
+                "Pass target='cpu' or sanitize=False. On a GPU, use NVIDIA's compute-sanitizer."
+            )
         return GpuTarget(source, options, check_bounds, link)
     if name == "cpu":
         from cuda_mdspan._targets.cpu.target import CpuTarget
 
         # With an architecture, it starts no CUDA.
         plain = {"arch": DEFAULT_ARCH, **options, "debug": None, "link_time_optimization": None}
-        return CpuTarget(source, options, check_bounds, link, GpuTarget(source, plain, False, link))
+        return CpuTarget(source, options, check_bounds, sanitize, link, GpuTarget(source, plain, False, link))
     raise ArgumentError(f"The target (or CUDA_MDSPAN_TARGET) must be 'cuda' or 'cpu', not {name!r}.")
 
 

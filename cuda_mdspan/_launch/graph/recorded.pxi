@@ -19,11 +19,12 @@ cdef class Launch:
     cdef int changes_of_code
     cdef Call call
     cdef list outputs  # Those that each replay must fill first.
+    cdef set unfilled  # The offsets of the other results.
     cdef bint has_several_inputs  # that hold arrays
     cdef bint is_flat  # Whether no input lies within another value.
 
     def __cinit__(self):
-        self.call, self.outputs = new_call(TO_RECORD, &self.wanted, None, False), []
+        self.call, self.outputs, self.unfilled = new_call(TO_RECORD, &self.wanted, None, False), [], set()
 
     cdef int pack(self) except -1:
         self.call.finish()
@@ -51,6 +52,8 @@ cdef class Launch:
                 output.start = fixer.fix(output.fill if is_own else allocate(allocator, shape, output.fill), None, [])
                 self.check_start(index, &output.start.array)
                 self.outputs.append(output)
+            else:
+                self.unfilled.add(argument.offset)
             argument.value, argument.category = <PyObject*>output.result, FIXED
         return 0
 

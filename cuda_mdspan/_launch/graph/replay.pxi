@@ -81,5 +81,5 @@ cdef class Replay:
             for output in (<Launch>launch).outputs:
                 memcpy(<void*>(<Output>output).result.array.address, <void*>(<Output>output).start.array.address,
                        result_bytes(output))
-            (<Launch>launch).function.run_on_host((<Launch>launch).call)
+            (<Launch>launch).function.run_on_host((<Launch>launch).call, (<Launch>launch).unfilled)
         return 0

@@ -14,6 +14,16 @@ cdef int refuse_stream(Call call) except -1:
     return 0
 
 
+cdef list list_passed(Call call, set unfilled=None):
+    """Describe a call's arrays as `_Passed` in _targets/cpu/sanitizer/launches.py does.
+
+    A graph passes its results as it does any array, and so gives the offsets of those that are `unfilled`.
+    """
+    return [(each.position, each.offset - call.plan.leaves[each.position].offset, <object>each.leaf.source,
+             describe_array(&each.array), each.origin == RESULT or each.offset in (unfilled or ()))
+            for each in call.arguments.data()[:call.count] if each.outcome == READ]
+
+
 cdef class Function:
     """One compiled kernel. A host target's subclass provides `max_threads`, `admit` and `execute`."""
 
@@ -21,6 +31,7 @@ cdef class Function:
     cdef readonly Plan plan
     cdef Memory memory  # What the target uses in place.
     cdef public bint track_writes
+    cdef public bint is_sanitized  # Then its subclass provides `execute_sanitized`.
     cdef public object loops  # Whether the kernel loops over its grid. None until a launch has had to know.
     cdef public dict stored  # The arrays whose addresses the module's variables hold, as `Fixed`, by variable.
     # Shared by a module's functions. Once JAX may run them on memory that it does not see, this holds what waits
@@ -152,8 +163,17 @@ cdef class Function:
         self.announce(call, 0)
         return self.run_on_host(call)
 
-    cdef int run_on_host(self, Call call) except -1:
+    cdef int run_on_host(self, Call call, set unfilled=None) except -1:
         if not is_empty(&call.geometry):
             wait_for_pinned(call)
-            self.execute(describe_geometry(&call.geometry), <uintptr_t>call.pointers.data())
+            shape, arguments = describe_geometry(&call.geometry), <uintptr_t>call.pointers.data()
+            if self.is_sanitized:
+                return self.run_sanitized(shape, arguments, list_passed(call, unfilled))
+            self.execute(shape, arguments)
+        return 0
+
+    cdef int run_sanitized(self, object shape, uintptr_t arguments, list passed) except -1:
+        stored = [(name, describe_array(&(<Fixed>each).array), (<Fixed>each).is_written)
+                  for name, arrays in list((self.stored or {}).items()) for each in arrays if (<Fixed>each).is_array]
+        self.execute_sanitized(shape, arguments, passed, stored)
         return 0

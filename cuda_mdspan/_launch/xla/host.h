@@ -25,15 +25,20 @@ static void* take_workspace(const host_launch& work) {
   return idle ? idle.mapped() : reinterpret_cast<void* (*)()>(work.new_workspace)();
 }
 
+// XLA's threads flush subnormal numbers to zero, which a kernel does not. Returns what to restore.
+static std::fenv_t keep_subnormals() {
+  std::fenv_t of_xla;
+  std::fegetenv(&of_xla);
+  std::fesetenv(FE_DFL_ENV);
+  return of_xla;
+}
+
 // Returns the runner's report if the kernel failed, and else nothing.
 static std::vector<char> run_on_host(const host_launch& work, void** arguments) {
   std::vector<char> launch = work.launch, report(work.report_size);
   std::memcpy(launch.data(), &arguments, sizeof arguments);
   void* workspace = take_workspace(work);
-  // XLA's threads flush subnormal numbers to zero, which a kernel does not.
-  std::fenv_t of_xla;
-  std::fegetenv(&of_xla);
-  std::fesetenv(FE_DFL_ENV);
+  const std::fenv_t of_xla = keep_subnormals();
   while (reinterpret_cast<bool (*)(void*, void*, void*)>(work.run)(workspace, launch.data(), report.data())) {
   }
   std::fesetenv(&of_xla);

@@ -28,6 +28,11 @@ cdef extern from "xla/host.h" namespace "xla_handler" nogil:
         vector[char] launch
         size_t report_size
 
+    ctypedef struct FloatState "std::fenv_t":
+        pass
+
+    FloatState keep_subnormals()
+    int restore_floats "std::fesetenv"(const FloatState*)
     vector[char] run_on_host(const HostLaunch&, void**)
 
 cdef extern from * nogil:
@@ -59,6 +64,7 @@ cdef class XlaLaunch:
     cdef XlaWork work
     cdef HostLaunch hosts[2]
     cdef tuple host_functions
+    cdef tuple sanitized  # The geometry and the arrays, for a kernel that has the sanitizer.
     cdef vector[XlaTarget] targets  # by device
     cdef dict refusals  # by device
     cdef uint64_t* launched_on
@@ -99,6 +105,8 @@ cdef class XlaLaunch:
             host.run, host.new_workspace, self.runner_launch, host.report_size = (
                 self.host_functions[index].native_launch(describe_geometry(&call.geometry)))
             host.launch.assign(<char*>self.runner_launch, <char*>self.runner_launch + len(self.runner_launch))
+        if self.function.is_sanitized and not is_empty(&call.geometry):
+            self.work.run, self.sanitized = run_xla_sanitized, (describe_geometry(&call.geometry), list_passed(call))
         return 0
 
     cdef int fit_gpus(self, GpuFunction function, Call call, gpus) except -1:
@@ -205,11 +213,27 @@ cdef void run_xla_on_host(void* owner, Stream stream, uintptr_t bits, void** arg
             word_host_failure(owner, is_general, &report, error)
 
 
-# A failure is worded as that of any other launch. Only these two take the GIL.
+# A failure is worded as that of any other launch. Only these three take the GIL.
+cdef void run_xla_sanitized(
+    void* owner, Stream stream, uintptr_t bits, void** arguments, string* error
+) noexcept with gil:
+    cdef FloatState of_xla = keep_subnormals()
+    shape, passed = (<XlaLaunch>owner).sanitized
+    try:
+        (<XlaLaunch>owner).function.run_sanitized(shape, <uintptr_t>arguments, passed)
+    except BaseException as failure:
+        error[0] = word_failure(failure)
+    restore_floats(&of_xla)
+
+
 cdef void word_gpu_failure(void* owner, int device, int status, string* error) noexcept with gil:
     error[0] = (<XlaLaunch>owner).explain_gpu(device, status).encode(errors="replace")
 
 
 cdef void word_host_failure(void* owner, bint is_general, vector[char]* report, string* error) noexcept with gil:
     failure = (<XlaLaunch>owner).host_functions[is_general].explain(report.data()[:report.size()])
-    error[0] = f"{type(failure).__name__}: {failure}".encode(errors="replace")
+    error[0] = word_failure(failure)
+
+
+cdef bytes word_failure(object failure):
+    return f"{type(failure).__name__}: {failure}".encode(errors="replace")

@@ -45,7 +45,7 @@ def system_roots(compiler: Compiler) -> list[str]:
 class Unit:
     """One compile: our headers, other `headers`, the source, and `questions`.
 
-    `path` is where the source is saved. The `options` hold `check_bounds` too.
+    `path` is where the source is saved. The `options` hold `check_bounds` and `sanitize` too.
     """
 
     def __init__(

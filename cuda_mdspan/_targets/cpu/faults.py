@@ -24,6 +24,7 @@ class Failure(enum.Enum):
     NO_MEMORY = "there is no memory for the thread's stack"
     SHARED_OVERRUN = "wrote past its {0} bytes of dynamic shared memory"
     OTHER_TEXTURE = "a texture was read with another rank, type or number of channels than its own"
+    FINDING = "the sanitizer ended the launch"
 
 
 class Report(ctypes.Structure):

@@ -32,6 +32,20 @@ _GCC = (
     "-fno-thread-jumps",  # Lanes that take different copies of one __activemask would not find each other.
     "-fmax-errors=10",
 )
+_SANITIZER = (
+    "-DCUDA_MDSPAN_SANITIZER",
+    # Only the calls before each access are wanted. The sanitizer defines them.
+    "-fsanitize=thread",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "--param=tsan-distinguish-volatile=1",
+    "-Wno-tsan",
+    "-fno-plt",
+    # detail/cpu/sanitizer/copies.cuh defines these.
+    *(f"-fno-builtin-{name}" for name in ("memcpy", "memmove", "memset")),
+    "-U_FORTIFY_SOURCE",
+    # These would move an access, or add one that the source does not make.
+    *(f"-fno-{name}" for name in ("tree-loop-im", "tree-sink", "tree-cselim", "ssa-phiopt")),
+)
 _CLANG = ("-ferror-limit=10", "-Wno-pass-failed", "-Wno-unknown-attributes", "-fstandalone-debug")
 
 
@@ -49,6 +63,7 @@ def base_flags(compiler: Compiler, options: Options) -> list[str]:
         f"-fno-sanitize-recover={checks}",
         *_ALWAYS,
         *(_CLANG if compiler.is_clang else _GCC),
+        *(_SANITIZER if options["sanitize"] else ()),
         *["-w"] * bool(options.get("disable_warnings")),
     ]
 

@@ -1,9 +1,10 @@
 """A kernel that runs on the host, within the limits that it would have on a GPU."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from cuda_mdspan._launch.native import Function
 from cuda_mdspan._messages.geometry import too_much_shared
@@ -14,6 +15,7 @@ from cuda_mdspan._targets.cpu import faults
 from cuda_mdspan._targets.cpu.bench import CpuBench
 from cuda_mdspan._targets.cpu.objects import Resources
 from cuda_mdspan._targets.cpu.runner import Entry, Runner
+from cuda_mdspan._targets.cpu.sanitizer.launches import Sanitizer
 
 _MAX_STATIC_SHARED = 48 << 10
 _MAX_PARAMETER_BYTES = 32764
@@ -60,6 +62,7 @@ class CpuFunction(Function):
         runner: Runner,
         entry: Entry,
         locate: Callable[[Sequence[int]], str],
+        sanitizer: Sanitizer | None,
     ) -> None:
         super().__init__(name, signature)
         for what, size, limit in (
@@ -71,6 +74,7 @@ class CpuFunction(Function):
         self.max_threads = needs.max_threads
         self._static_shared, self._max_shared = needs.static_shared_bytes, max_shared
         self._runner, self._entry, self._locate = runner, entry, locate
+        self._sanitizer, self.is_sanitized = sanitizer, bool(sanitizer)
 
     def attributes(self) -> Attributes:
         return Attributes(self.max_threads, self._static_shared, self._max_shared - self._static_shared)
@@ -90,6 +94,14 @@ class CpuFunction(Function):
 
     def execute(self, shape: limits.Shape, arguments: int) -> None:
         if report := self._runner.run(self._entry, arguments, shape):
+            raise self.explain(bytes(report))
+
+    def execute_sanitized(self, shape: limits.Shape, arguments: int, *arrays: Any) -> None:
+        """Run as `execute` does. The `arrays` are those of `Sanitizer.list_areas`."""
+        assert self._sanitizer
+        areas = self._sanitizer.list_areas(self.plan.signature, shape, arguments, *arrays)
+        run = functools.partial(self._runner.run, self._entry, arguments, shape)
+        if report := self._sanitizer.watch(self.name, shape, areas, run):
             raise self.explain(bytes(report))
 
     def native_launch(self, shape: limits.Shape) -> tuple[int, int, bytes, int]:

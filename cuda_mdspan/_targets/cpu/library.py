@@ -29,7 +29,7 @@ class Library:
     """
 
     def __init__(self, code: bytes, export: str, *, keep_file: bool = False) -> None:
-        self._code = code
+        self.code = code
         with scratch_folder(keep=keep_file) as folder:
             # The loader answers a path that it has seen with the library that it already has.
             path = folder / f"{uuid.uuid4().hex}.so"
@@ -39,22 +39,22 @@ class Library:
         # At exit a daemon thread may still be running its code.
         weakref.finalize(self, _unload, handle, folder, os.getpid()).atexit = False
         self._offsets = {symbol.name: symbol.value for symbol in elf.symbols(code) if symbol.shndx}
-        self._base = ctypes.addressof(ctypes.c_char.in_dll(handle, export)) - self._offsets[export]
+        self.base = ctypes.addressof(ctypes.c_char.in_dll(handle, export)) - self._offsets[export]
 
     def address(self, symbol: str) -> int:
         """Find a symbol, even a static or hidden one, which the loader would not."""
-        return self._base + self._offsets[symbol]
+        return self.base + self._offsets[symbol]
 
     def lines(self, addresses: Iterable[int]) -> list[tuple[str, int]]:
         """Find the file and line of each address in this library, and of the calls inlined there."""
-        end = max(self._offsets.values()) + len(self._code)
-        offsets = [hex(address - self._base) for address in addresses if 0 <= address - self._base < end]
+        end = max(self._offsets.values()) + len(self.code)
+        offsets = [hex(address - self.base) for address in addresses if 0 <= address - self.base < end]
         tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
         if not (tool and offsets):
             return []
         output = b""
         with handling(OSError), tempfile.NamedTemporaryFile(prefix="cuda-mdspan-") as file:
-            Path(file.name).write_bytes(self._code)
+            Path(file.name).write_bytes(self.code)
             output = subprocess.run([tool, "-i", "-e", file.name, *offsets], capture_output=True).stdout
         found = re.findall(r"^(.+):([1-9]\d*)(?: \(.*\))?$", os.fsdecode(output), re.MULTILINE)
         return [(path, int(line)) for path, line in found]

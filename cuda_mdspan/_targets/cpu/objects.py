@@ -7,11 +7,12 @@ from typing import NamedTuple
 from cuda_mdspan._model.limits import MAX_THREADS
 from cuda_mdspan._reflect import elf
 
-_THREAD_LOCAL = 6
+THREAD_LOCAL = 6
+#: Every object file has these, and the second is retained.
+DYNAMIC_SHARED, FIND_DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared", "cuda_mdspan_find_dynamic_shared"
 
-# The marks of `__global__` and `__constant__` in detail/cpu/keywords.cuh, and a symbol that is retained.
+# The marks of `__global__` and `__constant__` in detail/cpu/keywords.cuh.
 _RETAINED, _KERNEL_ALIGNMENT, _CONSTANT_ALIGNMENT = 0x200000, 256, 2048
-_ALWAYS_RETAINED = "cuda_mdspan_find_dynamic_shared"
 _NOP_BYTES = {"x86_64": 1, "aarch64": 4}
 _BUILT_IN = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
@@ -20,7 +21,8 @@ class Resources(NamedTuple):
     """What a kernel needs, with all that it may call."""
 
     static_shared_bytes: int
-    uses_dynamic_shared: bool
+    static_shared: set[str]  #: the symbols
+    dynamic_shared: list[str]  #: its `extern __shared__` arrays
     max_threads: int
     reads_grid: bool
 
@@ -33,11 +35,11 @@ class ObjectFile:
         self._shared_bytes: dict[int, int] = defaultdict(int)  # by section
         for name, symbol in self._defined.items():
             # _ZGV names the flag that says whether a variable's constructor has run.
-            if symbol.type == _THREAD_LOCAL and not name.startswith("_ZGV"):
+            if symbol.type == THREAD_LOCAL and not name.startswith("_ZGV"):
                 self._shared_bytes[symbol.shndx] += symbol.size
 
     def _is_marked(self, symbol: elf.Symbol, alignment: int) -> bool:
-        if self._defined[_ALWAYS_RETAINED].section.flags & _RETAINED:
+        if self._defined[FIND_DYNAMIC_SHARED].section.flags & _RETAINED:
             return bool(symbol.section.flags & _RETAINED) and symbol.section.alignment >= alignment
         return symbol.section.alignment == alignment
 
@@ -68,16 +70,16 @@ class ObjectFile:
             fresh = {symbol for _, symbol in self._uses.get(pending.pop().shndx, ())} - used
             used |= fresh
             pending += fresh
-        static_shared = sum(self._shared_bytes.get(each, 0) for each in {symbol.shndx for symbol in used})
+        sections = {symbol.shndx for symbol in used} - {0}
+        static_bytes = sum(self._shared_bytes.get(each, 0) for each in sections)
+        static = {each.name for each in self._symbols if each.type == THREAD_LOCAL and each.shndx in sections}
         # __launch_bounds__ became padding before the kernel.
         nop_bytes = _NOP_BYTES.get(os.uname().machine)
         bound = self._defined[kernel].value // nop_bytes if nop_bytes else 0
-        uses_dynamic_shared = any(map(_is_dynamic_shared, used))
+        dynamic = sorted(symbol.name for symbol in used if _is_dynamic_shared(symbol))
         reads_grid = any(symbol.name == "gridDim" for symbol in used)
-        return Resources(
-            static_shared, uses_dynamic_shared, min(bound or MAX_THREADS, MAX_THREADS), reads_grid
-        )
+        return Resources(static_bytes, static, dynamic, min(bound or MAX_THREADS, MAX_THREADS), reads_grid)
 
 
 def _is_dynamic_shared(symbol: elf.Symbol) -> bool:
-    return symbol.type == _THREAD_LOCAL and not symbol.shndx and symbol.name not in _BUILT_IN
+    return symbol.type == THREAD_LOCAL and not symbol.shndx and symbol.name not in _BUILT_IN

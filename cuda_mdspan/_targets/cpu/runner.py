@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -14,9 +15,8 @@ from cuda_mdspan._targets.cpu.compiler import Compiler, scratch_folder
 from cuda_mdspan._targets.cpu.faults import Report
 from cuda_mdspan._targets.cpu.library import Library
 
-_CODE = "#include <cuda_mdspan/detail/cpu/runner.h>\n"
 # Switching stacks does not go with a shadow stack, so the library must not claim that it does.
-_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-fcf-protection=none")
+_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-fcf-protection=none")
 _ORDER = "CUDA_MDSPAN_THREAD_ORDER"
 
 
@@ -41,33 +41,44 @@ class _Launch(ctypes.Structure):
         ("block", ctypes.c_uint * 3),
         ("next_block", ctypes.c_ulonglong),
         ("reversed", ctypes.c_bool),
+        ("sanitizer", ctypes.c_void_p),
     )
 
 
-class Runner:
-    def __init__(self, compiler: Compiler) -> None:
+class OwnLibrary:
+    """A library of ours that kernels are linked against. It is made from a `header` of detail/cpu."""
+
+    def __init__(
+        self, compiler: Compiler, name: str, header: str, export: str, needs: Sequence[bytes] = ()
+    ) -> None:
+        label, text = f"the {name}", f"#include <cuda_mdspan/detail/cpu/{header}>\n"
         try:
             with scratch_folder() as folder:
                 flags = [*_FLAGS, "-x", "c++", "-c"]
-                code = build.compile_our_code(compiler, "the runner", flags, _CODE, folder / ".runner.o").code
-            # Kernels are linked against this name, under which the loader finds the library already loaded.
-            name = f"libcuda_mdspan_runner_{hashlib.sha256(code).hexdigest()[:16]}.so"
-            self.code = build.link(compiler, "the runner", [code], [f"-Wl,-soname,{name}"])
+                code = build.compile_our_code(compiler, label, flags, text, folder / ".library.o").code
+            # Under this name the loader finds the library already loaded.
+            soname = f"libcuda_mdspan_{name}_{hashlib.sha256(b''.join([code, *needs])).hexdigest()[:16]}.so"
+            self.code = build.link(compiler, label, [code, *needs], [f"-Wl,-soname,{soname}"])
         except Rejected as error:
             raise CompileError(f"{compiler.command[0]} cannot build the CPU target:\n{error}") from None
-        self._library = Library(self.code, "cuda_mdspan_run")
+        self._library = Library(self.code, export)
         # Should it now be loaded twice, this is the copy that kernels will find.
-        exports = ctypes.CDLL(name)
-        self._new_workspace = exports.cuda_mdspan_new_workspace
+        self.exports = ctypes.CDLL(soname)
+
+
+class Runner(OwnLibrary):
+    def __init__(self, compiler: Compiler) -> None:
+        super().__init__(compiler, "runner", "runner.h", "cuda_mdspan_run")
+        self._new_workspace = self.exports.cuda_mdspan_new_workspace
         self._new_workspace.restype = ctypes.c_void_p
-        self._run = exports.cuda_mdspan_run
+        self._run = self.exports.cuda_mdspan_run
         self._run.argtypes = (ctypes.c_void_p, ctypes.POINTER(_Launch), ctypes.POINTER(Report))
         self._run.restype = ctypes.c_bool
         self._idle_workspaces: list[int] = []
 
-    def run(self, entry: Entry, arguments: int, shape: Shape) -> Report | None:
+    def run(self, entry: Entry, arguments: int, shape: Shape, sanitizer: int = 0) -> Report | None:
         """Runs a launch without the GIL, and returns the report of its failure, if any."""
-        launch, report = _launch_of(entry, arguments, shape), Report()
+        launch, report = _launch_of(entry, arguments, shape, sanitizer), Report()
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
@@ -91,8 +102,8 @@ class Runner:
 runner_for = functools.cache(Runner)
 
 
-def _launch_of(entry: Entry, arguments: int, shape: Shape) -> _Launch:
+def _launch_of(entry: Entry, arguments: int, shape: Shape, sanitizer: int = 0) -> _Launch:
     order = os.environ.get(_ORDER) or "forward"
     if order not in ("forward", "reverse"):
         raise ArgumentError(f"{_ORDER} must be 'forward' or 'reverse', not {order!r}.")
-    return _Launch(arguments, *entry, shape.shared, shape.grid, shape.block, 0, order == "reverse")
+    return _Launch(arguments, *entry, shape.shared, shape.grid, shape.block, 0, order == "reverse", sanitizer)

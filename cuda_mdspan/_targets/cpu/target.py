@@ -10,6 +10,7 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.devices import DEFAULT_ARCH
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.failures import handling
+from cuda_mdspan._compile.headers import headers_for
 from cuda_mdspan._compile.includes import as_prefixes, own_text
 from cuda_mdspan._compile.linking import Binary, Linked, combine, repeated_symbols, require_single
 from cuda_mdspan._compile.options import Options
@@ -17,19 +18,20 @@ from cuda_mdspan._compile.source import Source
 from cuda_mdspan._launch.native import Function
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Signature
-from cuda_mdspan._reflect import reflection
+from cuda_mdspan._reflect import dwarf, reflection
 from cuda_mdspan._reflect.outline import Outline
 from cuda_mdspan._targets.analysis import Analysis
 from cuda_mdspan._targets.cpu import build, diagnostics
 from cuda_mdspan._targets.cpu.compiler import host_compiler
 from cuda_mdspan._targets.cpu.function import CpuFunction, max_shared_bytes
 from cuda_mdspan._targets.cpu.library import Library
-from cuda_mdspan._targets.cpu.objects import ObjectFile
+from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, FIND_DYNAMIC_SHARED, ObjectFile, Resources
 from cuda_mdspan._targets.cpu.runner import Entry, runner_for
+from cuda_mdspan._targets.cpu.sanitizer.areas import library_areas
+from cuda_mdspan._targets.cpu.sanitizer.launches import Sanitizer
+from cuda_mdspan._targets.cpu.sanitizer.library import LINK_FLAGS, library_for
+from cuda_mdspan._targets.cpu.sanitizer.places import Places
 from cuda_mdspan._targets.protocol import AreConst, Target
-
-_DYNAMIC_SHARED = "cuda_mdspan_dynamic_shared"
-_FIND_DYNAMIC_SHARED = "cuda_mdspan_find_dynamic_shared"
 
 # What the text of a source shows.
 _READS_GRID = "gridDim|this_grid"  # Else only our algorithms do, and those loop.
@@ -47,12 +49,13 @@ class CpuTarget:
         source: Source,
         options: Options,
         check_bounds: bool,
+        sanitize: bool,
         link: Sequence[Linked],
         twin: Target,
     ) -> None:
         """`twin` compiles the same for a GPU, whose PTX says more about a kernel than an object file does."""
         self._source, self._twin = source, twin
-        self._options = options | {"check_bounds": check_bounds}
+        self._options = options | {"check_bounds": check_bounds, "sanitize": sanitize}
         if binary := next((each for each in link if isinstance(each, Binary)), None):
             raise CompileError(
                 f"The CPU target cannot run {binary.name}, which was compiled for a GPU. Link its source."
@@ -60,6 +63,7 @@ class CpuTarget:
         self._linked = [each for each in link if isinstance(each, Source)]
         self._compiler = host_compiler()
         self.runner = runner_for(self._compiler)
+        self._sanitizer = library_for(self._compiler) if sanitize else None
         self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
         # The compiler quotes a line, and a debugger shows it, only from a file.
         self._paths = {each: each.shown_name({"lineinfo": True}) for each in (source, *self._linked)}
@@ -94,7 +98,9 @@ class CpuTarget:
             code += f"auto* cuda_mdspan_kernel_{at} = {name};\n"
             if questions:
                 code += f"auto* cuda_mdspan_invoker_{at} = ::__cpu::invoker_for({name});\n"
-        unit = build.Unit(self._compiler, source, self._paths[source], self._options | changes, headers, code)
+        # Code with changes never runs. Without the sanitizer it shares other modules' precompiled header.
+        options = self._options | changes | ({"sanitize": False} if changes else {})
+        unit = build.Unit(self._compiler, source, self._paths[source], options, headers, code)
         try:
             return unit.compile(source.name, finish)
         except Rejected as error:
@@ -124,12 +130,14 @@ class CpuTarget:
         return CpuImage(self, compiled, self._link(compiled.code), text, analyze)
 
     def _link(self, code: bytes) -> Library:
-        aliases = [f'-Wl,--defsym="{name}"={_DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
-        inputs = [code, self.runner.code]
+        aliases = [f'-Wl,--defsym="{name}"={DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
+        inputs, flags = [code, self.runner.code], [*aliases, "-Wl,--wrap=exit"]
+        if self._sanitizer:
+            inputs, flags = [*inputs, self._sanitizer.code], [*flags, *LINK_FLAGS]
         with handling(Rejected, lambda error: CompileError(self._did_not_link(error))):
-            linked = build.link(self._compiler, self._source.name, inputs, [*aliases, "-Wl,--wrap=exit"])
+            linked = build.link(self._compiler, self._source.name, inputs, flags)
         debug = bool(self._options.get("debug"))
-        library = Library(linked, _FIND_DYNAMIC_SHARED, keep_file=debug)
+        library = Library(linked, FIND_DYNAMIC_SHARED, keep_file=debug)
         return self._libraries.setdefault(code, library)
 
     def find_invoker(self, probe: Compiled, number: int) -> int:
@@ -137,6 +145,25 @@ class CpuTarget:
         library = self._libraries.get(probe.code) or self._link(probe.code)
         pointer = library.address(f"cuda_mdspan_invoker_{number}")
         return ctypes.c_size_t.from_address(pointer).value
+
+    def sanitize(
+        self, code: bytes, library: Library, symbol: str, needs: Resources, probe: Compiled, number: int
+    ) -> Sanitizer | None:
+        """Make a kernel's sanitizer, if the module has one."""
+        if not self._sanitizer:
+            return None
+
+        @functools.cache
+        def load_types() -> dwarf.Unit | None:
+            kernel = [*probe.symbols][number]
+            with handling(CompileError):
+                return dwarf.Unit(self.compile([kernel], "", headers_for([kernel]), debug=True).code)
+            return None
+
+        constants = {name for name, is_read_only in _read(code).variables().items() if is_read_only}
+        variables, places = [*library_areas(library, constants)], Places(load_types, needs.dynamic_shared)
+        locate = functools.partial(self.locate, library)
+        return Sanitizer(self._sanitizer, library, library.address(symbol), needs, variables, places, locate)
 
     def locate(self, library: Library, calls: Sequence[int]) -> str:
         """Find the innermost line of a backtrace that is not in a header of the system's, CUDA's or ours."""
@@ -168,10 +195,13 @@ class CpuImage:
         require_single(symbol, self._repeated, name)
         target, library = self._target, self._library
         needs = _read(self._code).describe(symbol)
-        shared = library.address(_FIND_DYNAMIC_SHARED) if needs.uses_dynamic_shared else None
+        shared = library.address(FIND_DYNAMIC_SHARED) if needs.dynamic_shared else None
         entry = Entry(target.find_invoker(probe, number), library.address(symbol), shared)
         locate = functools.partial(target.locate, library)
-        function = CpuFunction(name, signature, needs, target.max_shared, target.runner, entry, locate)
+        sanitizer = target.sanitize(self._code, library, symbol, needs, probe, number)
+        function = CpuFunction(
+            name, signature, needs, target.max_shared, target.runner, entry, locate, sanitizer
+        )
         # The habits take another compile, so they are asked for only where the text leaves a doubt.
         function.loops = None if needs.reads_grid and re.search(_READS_GRID, self._text) else needs.reads_grid
         if function.loops is None or re.search(_MAY_ACCUMULATE, self._text):

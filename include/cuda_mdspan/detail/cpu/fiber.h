@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <sys/mman.h>
 
+#include <cuda_mdspan/detail/cpu/watcher.h>
+
 #if defined(__x86_64__) && !defined(CUDA_MDSPAN_PORTABLE_FIBERS)
 
 // Only what a call must preserve is saved. swapcontext is far slower, as it also makes a system call.
@@ -83,15 +85,17 @@ public:
       }
       memory_ = static_cast<char*>(mapped);
     }
-    context::prepare(memory_ + guard_bytes, stack_bytes - number % 128 * 320, entry);
+    context::prepare(memory_ + guard_bytes, stack_bytes - stack_headroom - number % 128 * 320, entry);
     return true;
   }
 
-  bool guards(const void* address) const { return address >= memory_ && address < memory_ + guard_bytes; }
+  bool guards(const void* address) const { return address >= memory_ && address < stack(); }
+  const char* stack() const { return memory_ + guard_bytes; }
+
+  // A GPU thread has at most 512 KiB of local memory. Pages that are never touched cost nothing.
+  static constexpr std::size_t stack_bytes = (640 << 10) + stack_headroom, guard_bytes = 64 << 10;
 
 private:
-  // A GPU thread has at most 512 KiB of local memory. Pages that are never touched cost nothing.
-  static constexpr std::size_t stack_bytes = 640 << 10, guard_bytes = 64 << 10;
   char* memory_ = nullptr;
 };
 

@@ -54,7 +54,7 @@
   CUDA_MDSPAN_HALF_ROUND(T, prefix##2ll)                                                                     \
   CUDA_MDSPAN_HALF_ROUND(T, prefix##2ull)                                                                    \
   inline T atomicAdd(T* address, T value) {                                                                  \
-    return __cpu::update(address, [&](T old) { return __hadd(old, value); });                                \
+    return __cpu::update(address, __cpu::combining, [&](T old) { return __hadd(old, value); });              \
   }                                                                                                          \
   inline T2 atomicAdd(T2* address, T2 value) {                                                               \
     return T2(atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y));                             \

@@ -3,10 +3,19 @@
 
 #define CUDA_MDSPAN_CPU 1
 
+// The sanitizer keeps one address of each access, which gives the user's line only if all calls are inlined.
+// And the compiler does not announce the struct that a call takes or returns.
+#ifdef CUDA_MDSPAN_SANITIZER
+#define CUDA_MDSPAN_FLATTEN __attribute__((__flatten__))
+#else
+#define CUDA_MDSPAN_FLATTEN
+#endif
+#define CUDA_MDSPAN_UNWATCHED __attribute__((__no_sanitize_thread__))
+
 // Kernels and constants are marked as retained. Unlike a section or a visibility, that holds for templates
 // and for static names. A compiler that was built without it ignores it, and leaves the alignments to tell.
 // cuda_mdspan/_targets/cpu/objects.py looks for these marks.
-#define __global__ __attribute__((__used__, __retain__, __aligned__(256)))
+#define __global__ __attribute__((__used__, __retain__, __aligned__(256))) CUDA_MDSPAN_FLATTEN
 #define __constant__ __attribute__((__used__, __retain__, __aligned__(2048)))
 #define __host__
 #define __device__
@@ -61,6 +70,10 @@
 #undef index
 #undef random
 #undef select
+
+#ifdef CUDA_MDSPAN_SANITIZER
+#include <cuda_mdspan/detail/cpu/sanitizer/copies.cuh>
+#endif
 
 #include <new>
 #include <vector_functions.h>

@@ -82,7 +82,10 @@ inline long long milliseconds() {
 
 // A block finds its dynamic shared memory full of NaNs, and must leave those past its end as they are.
 inline void run_block(workspace& space, const launch& work) {
-  if (!work.find_dynamic_shared) {
+  if (work.sanitizer) { // It watches shared memory itself.
+    work.sanitizer->start_block(work.next_block - 1);
+  }
+  if (work.sanitizer || !work.find_dynamic_shared) {
     return space.run_block();
   }
   constexpr std::size_t margin = 1024;
@@ -158,6 +161,8 @@ bool cuda_mdspan_find_overlap(int rank, const long long* extents, const footprin
 }
 
 call_log* cuda_mdspan_call_log() noexcept { return &current_report().log; }
+
+void cuda_mdspan_hold() noexcept { scheduler::running->hold(); }
 
 void cuda_mdspan_fail(failure kind, unsigned rank, const long long* found,
                       const long long* extents) noexcept {

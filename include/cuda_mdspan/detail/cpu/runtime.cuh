@@ -28,6 +28,7 @@ enum class failure : unsigned {
   no_memory,
   shared_overrun,
   other_texture,
+  finding, // The sanitizer has the details.
 };
 
 enum class warp_operation : unsigned {

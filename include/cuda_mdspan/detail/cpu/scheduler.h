@@ -4,21 +4,11 @@
 #pragma once
 
 #include <cuda_mdspan/detail/cpu/fiber.h>
-#include <cuda_mdspan/detail/cpu/runtime.cuh>
+#include <cuda_mdspan/detail/cpu/watcher.h>
 
 namespace cuda_mdspan::detail::cpu {
 
-struct dims {
-  unsigned x, y, z;
-};
-
-// keywords.cuh declares these to kernels.
-#pragma GCC visibility push(default)
-extern "C" {
-__thread dims threadIdx, blockIdx;
-__thread dims blockDim, gridDim;
-}
-#pragma GCC visibility pop
+__thread dims threadIdx, blockIdx, blockDim, gridDim;
 
 // cuda_mdspan/_targets/cpu/runner.py fills this in.
 struct launch {
@@ -30,6 +20,7 @@ struct launch {
   dims grid, block;
   unsigned long long next_block;
   bool reversed;
+  watcher* sanitizer; // null if there is none
 };
 
 class scheduler {
@@ -38,7 +29,7 @@ public:
   static inline thread_local scheduler* running = nullptr;
 
   void configure(const launch& work) {
-    launch_ = &work;
+    launch_ = &work, sanitizer_ = work.sanitizer;
     count_ = 0;
     for (unsigned z = 0; z != work.block.z; ++z) {
       for (unsigned y = 0; y != work.block.y; ++y) {
@@ -54,7 +45,7 @@ public:
     started_ = fibers_used_ = first_ready_ = end_ready_ = 0;
     alive_ = count_;
     arrived_ = {};
-    is_stuck_ = false;
+    is_stuck_ = has_held_ = false;
     for (unsigned first = 0; first < count_; first += 32) {
       warps_[first / 32] = {count_ - first >= 32 ? ~0u : (1u << (count_ - first)) - 1, 0};
     }
@@ -64,6 +55,11 @@ public:
   [[noreturn]] void abandon() {
     abandoned_.switch_to(launcher_);
     __builtin_unreachable();
+  }
+
+  void hold() {
+    has_held_ = true;
+    wait();
   }
 
   // Whether the very first stack can be had. Without it there is nowhere to report a failure from.
@@ -125,6 +121,7 @@ private:
     while (self.started_ != self.count_) {
       self.current_ = self.in_order(self.started_++, self.count_);
       index = self.threads_[self.current_].index;
+      self.announce_thread();
       try {
         job.invoke(job.kernel, job.arguments);
       } catch (...) { // CCCL throws on the host where it traps on the device.
@@ -132,8 +129,17 @@ private:
       }
       self.retire();
     }
+    if (self.sanitizer_ && self.alive_ == 0) {
+      self.sanitizer_->end_block();
+    }
     fiber& finished = *self.fiber_;
     finished.switch_to(self.alive_ != 0 ? self.next_fiber() : self.launcher_);
+  }
+
+  void announce_thread() {
+    if (sanitizer_) {
+      sanitizer_->resume(current_, fiber_->stack(), fiber::stack_bytes);
+    }
   }
 
   unsigned in_order(unsigned turn, unsigned count) const {
@@ -162,6 +168,7 @@ private:
     if (context& next = next_fiber(); &next != &own) {
       own.switch_to(next);
     }
+    announce_thread();
   }
 
   context& next_fiber() {
@@ -183,6 +190,9 @@ private:
 
   void open_barrier_if_complete() {
     if (static_cast<unsigned>(arrived_.threads) == alive_) {
+      if (sanitizer_) {
+        sanitizer_->pass_barrier();
+      }
       tally_ = arrived_;
       arrived_ = {};
       for (unsigned turn = 0; turn != count_; ++turn) {
@@ -212,6 +222,10 @@ private:
     const warp& own = warps_[number / 32];
     const unsigned needed = threads_[number].mask & own.alive;
     if ((needed & ~own.waiting) == 0 && partners(number) == needed) {
+      // Shuffles and votes order no memory.
+      if (sanitizer_ && threads_[number].operation == warp_operation::sync) {
+        sanitizer_->meet(number / 32, threads_[number].mask);
+      }
       release(number / 32, needed);
     }
   }
@@ -261,15 +275,19 @@ private:
     if (first != max_threads) {
       return release(first / 32, partners(first));
     }
+    if (has_held_) {
+      cuda_mdspan_fail(failure::finding);
+    }
     is_stuck_ = true;
     make_ready(stuck);
   }
 
   const launch* launch_;
+  watcher* sanitizer_;
   unsigned count_, started_, alive_, current_, fibers_used_, first_ready_, end_ready_, first_to_arrive_;
   int site_, line_;
   tally arrived_, tally_;
-  bool is_stuck_, threw_ = false;
+  bool is_stuck_, has_held_, threw_ = false;
   fiber* fiber_;
   context launcher_, abandoned_;
   warp warps_[max_threads / 32];

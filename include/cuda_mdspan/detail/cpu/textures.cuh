@@ -23,7 +23,7 @@ struct texture {
   address_mode address;
 
   // The element that an index stands for, or -1 for the border.
-  long long resolve(long long index, int axis) const {
+  CUDA_MDSPAN_UNWATCHED long long resolve(long long index, int axis) const {
     const long long extent = extents[axis], period = address == address_mode::mirror ? 2 * extent : extent;
     if (index >= 0 && index < extent) {
       return index;
@@ -36,9 +36,9 @@ struct texture {
   }
 
   // A double holds every lane exactly.
-  double lane(long long index) const {
+  CUDA_MDSPAN_UNWATCHED double lane(long long index) const {
     unsigned bits = 0;
-    __builtin_memcpy(&bits, data + index * lane_size, lane_size);
+    (__builtin_memcpy)(&bits, data + index * lane_size, lane_size);
     if (kind != lane_kind::floating) {
       const int unused = 32 - 8 * lane_size;
       return kind == lane_kind::unsigned_integer ? double(bits) : double(int(bits << unused) >> unused);
@@ -52,7 +52,7 @@ struct texture {
   }
 
   // `at` has the width's coordinate first, and an element's centre is at its index plus a half.
-  void sample(const double* at, double* values) const {
+  CUDA_MDSPAN_UNWATCHED void sample(const double* at, double* values) const {
     long long first[3];
     double weights[3];
     for (int axis = 0; axis != rank; ++axis) {
@@ -93,7 +93,7 @@ struct lane_of<T, std::void_t<decltype(T::x)>> {
 };
 
 template <class T, int Rank>
-T sample(const texture& source, const double (&at)[Rank]) {
+CUDA_MDSPAN_UNWATCHED T sample(const texture& source, const double (&at)[Rank]) {
   using lane = typename lane_of<T>::type;
   constexpr int channels = sizeof(T) / sizeof(lane);
   static_assert(std::is_arithmetic_v<lane> && sizeof(lane) <= 4 && channels != 3,
@@ -122,7 +122,7 @@ T sample_in_array_order(texture_handle handle, const float (&point)[Rank]) {
 
 // A texture that wraps or mirrors takes coordinates from 0 to 1, as it must on a GPU.
 template <class T, int Rank>
-T sample_as_cuda(texture_handle handle, const float (&point)[Rank]) {
+CUDA_MDSPAN_UNWATCHED T sample_as_cuda(texture_handle handle, const float (&point)[Rank]) {
   const texture& source = *handle.pointer;
   double at[Rank];
   for (int axis = 0; axis != Rank; ++axis) {
