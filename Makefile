@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= 13
 BIN := $(VENV)/bin
 CYTHON_FILES := $(shell find cuda_mdspan/_launch -name '*.pyx' -o -name '*.pxi')
 NATIVE_HEADERS := $(shell find cuda_mdspan/_launch -name '*.h')
 CXX_FILES = $(shell find include examples tests benchmarks -name '*.cuh' -o -name '*.cu' -o -name '*.hpp' -o -name '*.cpp')
 
-.PHONY: demo test frameworks environment lint benchmark
+.PHONY: demo test frameworks environment lint benchmark wheels
 
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/quickstart.py
@@ -23,6 +24,10 @@ environment: $(VENV)/.test $(VENV)/.lint frameworks
 benchmark: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# PYTHONS="3.12 3.13" builds fewer.
+wheels:
+	.ci/manylinux
+
 lint: $(VENV)/.lint frameworks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,9 +38,9 @@ lint: $(VENV)/.lint frameworks
 # CuPy is installed only where there is a GPU to use it on.
 $(VENV)/.installed: pyproject.toml setup.py $(CYTHON_FILES) $(NATIVE_HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable '.[cu$(CUDA)]'
 	if $(BIN)/python -c 'import sys, cuda_mdspan; sys.exit(not cuda_mdspan.gpu_available())'; then \
-	    $(BIN)/python -m pip install --quiet cupy-cuda13x; fi
+	    $(BIN)/python -m pip install --quiet cupy-cuda$(CUDA)x; fi
 	touch $@
 
 # An extra's packages are installed by name, which spares a second build of the launch path.

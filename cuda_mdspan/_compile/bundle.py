@@ -13,7 +13,6 @@ import hashlib
 import io
 import json
 import os
-import secrets
 import zipfile
 from collections.abc import Mapping
 from importlib.resources.abc import Traversable
@@ -137,7 +136,7 @@ def pack_bundle(
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    partial = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.tmp")  # tempfile's would be private.
+    partial = Path(f"{os.fspath(path)}.{os.urandom(4).hex()}.tmp")  # tempfile's would be private.
     try:
         with partial.open("xb") as stream:
             stream.write(data)
