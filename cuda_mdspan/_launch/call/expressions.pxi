@@ -26,30 +26,40 @@ cdef const Extent* find_integer(Call call, int symbol) except? NULL:
     return find_extent(call, symbol)
 
 
-cdef int64_t evaluate(Call call, int symbol) except -1:
-    """Return the value of a name or an expression, which is not negative, or raise a Refusal."""
-    cdef Step name = Step(PUSH_NAME, symbol)
-    cdef const Step* step = programs[symbol].data() if is_expression(symbol) else &name
-    cdef const Step* end = step + max(programs[symbol].size(), 1)
+cdef inline int64_t evaluate(Call call, int symbol, int index) except -1:
+    """Return a symbol's value, for an argument's shape or with NO_ARGUMENT for the launch's configuration."""
+    if is_expression(symbol):
+        return run_steps(call, symbol, index)
+    cdef const Extent* known = find_value(call, symbol)
+    if unlikely(known == NULL):
+        return refuse_expression(call, symbol, index, "undetermined", symbol)
+    return known.value if likely(known.value >= 0) else refuse_expression(call, symbol, index, "negative", known.value)
+
+
+cdef int64_t run_steps(Call call, int symbol, int index) except -1:
+    cdef const Step* step = programs[symbol].data()
+    cdef const Step* end = step + programs[symbol].size()
     cdef const Extent* known
     cdef int64_t stack[MAX_OPERANDS]
+    cdef int64_t value = 0, right
     cdef int depth = 0
     while step != end:
-        if step.operation == PUSH_NUMBER:
-            stack[depth] = step.operand
-            depth += 1
-        elif step.operation == PUSH_NAME:
-            known = find_value(call, step.operand)
+        right = step.number
+        if step.operand == A_NAME:
+            known = find_value(call, step.number)
             if unlikely(known == NULL):
-                return refuse_expression(call, symbol, "undetermined", symbol_names[step.operand])
-            stack[depth] = known.value
-            depth += 1
-        else:
+                return refuse_expression(call, symbol, index, "undetermined", step.number)
+            right = known.value
+        elif step.operand == THE_VALUE_SO_FAR:
             depth -= 1
-            if unlikely(not operate(step.operation, &stack[depth - 1], stack[depth])):
-                return refuse_expression(call, symbol, "overflow" if stack[depth] else "zero", None)
+            value, right = stack[depth], value
+        if step.operation == LOAD:
+            stack[depth], value = value, right
+            depth += 1
+        elif unlikely(not operate(step.operation, &value, right)):
+            return refuse_expression(call, symbol, index, "overflow" if right else "zero", 0)
         step += 1
-    return stack[0] if likely(stack[0] >= 0) else refuse_expression(call, symbol, "negative", stack[0])
+    return value if likely(value >= 0) else refuse_expression(call, symbol, index, "negative", value)
 
 
 cdef inline bint operate(Operation operation, int64_t* left, int64_t right) noexcept:
@@ -79,27 +89,28 @@ cdef str spell_values(Call call, int symbol):
     return _extent_errors.spell_values(values)
 
 
-cdef int refuse_expression(Call call, int symbol, str fault, object detail) except -1:
-    values = spell_values(call, symbol)
+cdef int refuse_expression(Call call, int symbol, int index, str fault, int64_t number) except -1:
+    """`number` is a negative value, or the symbol of a name that is undetermined."""
+    values, detail = spell_values(call, symbol), symbol_names[number] if fault == "undetermined" else <object>number
     names = [symbol_names[extent.symbol] for extent in call.extents if not is_expression(extent.symbol)]
-    raise Refusal("no value", *_extent_errors.no_value(symbol_names[symbol], values, fault, detail, names))
+    facts = _extent_errors.no_value(symbol_names[symbol], values, fault, detail, names)
+    if index == NO_ARGUMENT:
+        raise _geometry_errors.no_value(call.name, *facts)
+    return call.refuse(index, Refusal("no value", *facts))
 
 
-cdef inline int check_extent(Call call, int symbol, int64_t found) except -1:
-    cdef int64_t wanted = evaluate(call, symbol)
-    if unlikely(wanted != found):
-        raise Refusal("computed", symbol_names[symbol], wanted, spell_values(call, symbol), found)
-    return 0
+cdef int refuse_extent(Call call, int symbol, int index, int64_t wanted, int64_t found) except -1:
+    return call.refuse(index, Refusal("computed", symbol_names[symbol], wanted, spell_values(call, symbol), found))
+
+
+cdef inline int check_extent(Call call, int symbol, int index, int64_t found) except -1:
+    cdef int64_t wanted = evaluate(call, symbol, index)
+    return 0 if likely(wanted == found) else refuse_extent(call, symbol, index, wanted, found)
 
 
 cdef int check_expressions(Call call) except -1:
     """Hold each axis to its expression. It comes last, since a result whose shape is given may settle a name."""
-    cdef Extent met = Extent(0, 0, 0, 0)
-    try:
-        for at in range(call.extents.size()):
-            met = call.extents[at]
-            if is_expression(met.symbol):
-                check_extent(call, met.symbol, met.value)
-    except Refusal as refusal:
-        call.refuse(met.argument, refusal)
+    for at in range(call.extents.size()):
+        if is_expression(call.extents[at].symbol):
+            check_extent(call, call.extents[at].symbol, call.extents[at].argument, call.extents[at].value)
     return 0

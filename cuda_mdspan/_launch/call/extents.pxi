@@ -14,14 +14,7 @@ cdef inline int meet_extent(Call call, int symbol, int index, int64_t value, int
     if known == NULL:
         call.extents.push_back(Extent(symbol, index, value, axis))
     elif known.value != value:
-        return meet_another_value(call, known[0], Extent(symbol, index, value, axis))
-    return 0
-
-
-cdef int meet_another_value(Call call, Extent known, Extent found) except -1:
-    if not is_expression(known.symbol):
-        return refuse_mismatch(call, known, found)
-    call.extents.push_back(found)  # Only the expression's value will tell which of the two is wrong.
+        return meet_mismatch(call, known[0], Extent(symbol, index, value, axis))
     return 0
 
 
@@ -40,7 +33,11 @@ cdef str spell_source(Call call, int index):
     return source if shape is None else f"{source} with shape {shape}"
 
 
-cdef int refuse_mismatch(Call call, Extent known, Extent found) except -1:
+cdef int meet_mismatch(Call call, Extent known, Extent found) except -1:
+    """Refuse a second value for a name. Of two for an expression, only its own value will tell which is wrong."""
+    if is_expression(known.symbol):
+        call.extents.push_back(found)
+        return 0
     first, second = known.value, found.value
     if known.symbol == ELLIPSIS:
         first = shape_of(&call.arguments[known.argument])[known.axis:][:first]
@@ -92,7 +89,7 @@ cdef int match_ellipsis(Call call, int index) except -1:
     cdef Extent known = find_extent(call, ELLIPSIS)[0]
     if memcmp(&argument.array.shape[before], &call.arguments[known.argument].array.shape[known.axis],
               count * sizeof(int64_t)):
-        refuse_mismatch(call, known, Extent(ELLIPSIS, index, count, before))
+        meet_mismatch(call, known, Extent(ELLIPSIS, index, count, before))
     return match_axes(call, index, &leaf.rule[before + 1], leaf.rule_length - before - 1, before + count)
 
 

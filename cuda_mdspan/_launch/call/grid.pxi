@@ -1,13 +1,10 @@
 """Completes a geometry from the call's extents, and refuses one that runs no thread by mistake."""
 
 
-cdef int multiply(Call call, int entry, int64_t* value) except -1:
+cdef inline int multiply(Call call, int entry, int64_t* value) except -1:
     """Multiply an entry of the geometry by its expression. Until now it has held 1, or the size of a cluster."""
-    try:
-        if mul_overflow(value[0], evaluate(call, call.geometry.symbols[entry]), value):
-            value[0] = INT64_MAX
-    except Refusal as refusal:
-        raise _geometry_errors.no_value(call.name, *refusal.facts) from None
+    if mul_overflow(value[0], evaluate(call, call.geometry.symbols[entry], NO_ARGUMENT), value):
+        value[0] = INT64_MAX
     return 0
 
 

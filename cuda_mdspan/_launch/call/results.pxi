@@ -43,7 +43,8 @@ cdef Allocator find_allocator(Call call, const Leaf* leaf, Output output, const 
     return found
 
 
-cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
+cdef tuple derive_shape(Call call, int index, Allocator allocator):
+    cdef const Leaf* leaf = call.arguments[index].leaf
     cdef const Extent* known
     cdef int64_t rule
     cdef int64_t shape[2 * MAX_RANK + 1]
@@ -62,7 +63,7 @@ cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
         elif rule != encode_name(ELLIPSIS) and rank < leaf.rank and leaf.axes[rank].static_extent != DYNAMIC:
             shape[rank] = leaf.axes[rank].static_extent
         elif rule < encode_name(ELLIPSIS) and (is_expression(encode_name(rule)) or find_value(call, encode_name(rule))):
-            shape[rank] = evaluate(call, encode_name(rule))
+            shape[rank] = evaluate(call, encode_name(rule), index)
         else:
             what = f"the extent of axis {rank}" if rule == FREE else f"a value for {symbol_names[encode_name(rule)]}"
             raise Refusal("no result", what, "Give the shape: output(shape).")
@@ -72,10 +73,11 @@ cdef tuple derive_shape(Call call, const Leaf* leaf, Allocator allocator):
     return allocator.shape
 
 
-cdef tuple given_shape(Call call, Output output):
+cdef tuple given_shape(Call call, int index):
+    cdef Output output = <Output>call.arguments[index].value
     if not output.has_names:
         return output.shape
-    return tuple([evaluate(call, symbol_of(each)) if type(each) is str else each for each in output.shape])
+    return tuple([evaluate(call, symbol_of(each), index) if type(each) is str else each for each in output.shape])
 
 
 cdef inline bint is_shape(tuple known, const int64_t* shape, int rank) noexcept:
@@ -150,7 +152,7 @@ cdef int add_result(Call call, int index, const Array* first) except -1:
         raise Refusal("not a result")
     call.is_repeatable &= is_plain(output)
     cdef Allocator allocator = find_allocator(call, leaf, output, first)
-    cdef tuple shape = given_shape(call, output) if output.shape is not None else derive_shape(call, leaf, allocator)
+    cdef tuple shape = derive_shape(call, index, allocator) if output.shape is None else given_shape(call, index)
     if output.shape is not None and allocator.lanes and ends_with_lanes(leaf, output, allocator.lanes):
         shape = shape[:len(shape) - 1]
     if output.fill is not None:
@@ -215,15 +217,12 @@ cdef int complete(Call call) except -1:
 
 cdef int check_recorded_results(Call call) except -1:
     """Hold the results that a graph allocated once to their shapes' expressions, which an input may have changed."""
-    cdef int index = 0
-    try:
-        for index in range(call.count):
-            argument = &call.arguments[index]
-            for axis, extent in enumerate((<Fixed>argument.value).rule or () if argument.category == FIXED else ()):
+    for index in range(call.count):
+        argument = &call.arguments[index]
+        if argument.category == FIXED and (<Fixed>argument.value).rule is not None:
+            for axis, extent in enumerate((<Fixed>argument.value).rule):
                 if type(extent) is str:
-                    check_extent(call, symbol_of(extent), argument.array.shape[axis])
-    except Refusal as refusal:
-        call.refuse(index, refusal)
+                    check_extent(call, symbol_of(extent), index, argument.array.shape[axis])
     return 0
 
 

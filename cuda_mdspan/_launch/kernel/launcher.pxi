@@ -101,8 +101,9 @@ cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, 
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
     cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
     if keywords != NULL and <tuple>keywords:
-        arranged = self.kernel.arrange(values, <tuple>keywords, &kernel)
-        values = from_tuple(arranged)
+        chosen = self.kernel.choose_kernel(values, <tuple>keywords)
+        arranged = self.kernel.arrange(values, <tuple>keywords, chosen)
+        kernel, values = <Borrowed>chosen, from_tuple(arranged)
     return dispatch(<KernelBase>kernel, <object>kernel, &self.geometry, <object>stream, True, values)
 
 

@@ -9,16 +9,22 @@ cdef enum Operation:  # The first five are `OPERATORS` in _model/expressions.py.
     MULTIPLY
     DIVIDE
     DIVIDE_UP
-    PUSH_NUMBER
-    PUSH_NAME
+    LOAD  # The value so far waits on a stack, and the operand takes its place.
 
+cdef enum Operand:
+    A_NUMBER
+    A_NAME
+    THE_VALUE_SO_FAR  # The left operand then comes from the stack.
+
+# One operation on the value so far.
 cdef struct Step:
     Operation operation
-    int64_t operand  # A number or a symbol.
+    Operand operand
+    int64_t number  # or the name's symbol
 
 cdef list symbol_names = ["..."]
 cdef dict symbols = {"...": ELLIPSIS}
-cdef vector[vector[Step]] programs  # For each symbol, its expression in postfix order. A name has no steps.
+cdef vector[vector[Step]] programs  # The steps of each symbol. A name has none.
 programs.resize(1)
 
 
@@ -28,7 +34,7 @@ cdef int symbol_of(str text) except -1:
     if (symbol := symbols.get(text)) is not None:
         return symbol
     if _expressions.is_computed(text):
-        add_steps(steps, _expressions.parse(text))
+        add_steps(steps, LOAD, _expressions.parse(text))
     if text not in symbols:  # Another thread may have run meanwhile.
         programs.push_back(steps)
         symbol_names.append(text)
@@ -36,15 +42,16 @@ cdef int symbol_of(str text) except -1:
     return symbols[text]
 
 
-cdef int add_steps(vector[Step]& steps, object expression) except -1:
-    if type(expression) is tuple:
-        add_steps(steps, expression[1])
-        add_steps(steps, expression[2])
-        steps.push_back(Step(_expressions.OPERATORS.index(expression[0]), 0))
-    elif type(expression) is int:
-        steps.push_back(Step(PUSH_NUMBER, expression))
+cdef int add_steps(vector[Step]& steps, Operation operation, object operand) except -1:
+    if type(operand) is int:
+        steps.push_back(Step(operation, A_NUMBER, operand))
+    elif type(operand) is str:
+        steps.push_back(Step(operation, A_NAME, symbol_of(operand)))
     else:
-        steps.push_back(Step(PUSH_NAME, symbol_of(expression)))
+        add_steps(steps, LOAD, operand[1])
+        add_steps(steps, _expressions.OPERATORS.index(operand[0]), operand[2])
+        if operation != LOAD:
+            steps.push_back(Step(operation, THE_VALUE_SO_FAR, 0))
     return 0
 
 

@@ -195,8 +195,9 @@ cdef object call_tuned(Launcher self, PyObject** args, size_t flagged_count, PyO
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
     cdef Borrowed tuner = <Borrowed>self.kernel
     if keywords != NULL and <tuple>keywords:
-        arranged = self.kernel.arrange(values, <tuple>keywords, &tuner)
-        values = from_tuple(arranged)
+        chosen = self.kernel.choose_kernel(values, <tuple>keywords)
+        arranged = self.kernel.arrange(values, <tuple>keywords, chosen)
+        tuner, values = <Borrowed>chosen, from_tuple(arranged)
     failure = None
     if (<TunerBase>tuner).guide is not None:
         try:
