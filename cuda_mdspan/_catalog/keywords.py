@@ -24,7 +24,9 @@ from cuda_mdspan._reflect.mangling import parameter_types, template_arguments
 from cuda_mdspan._reflect.types import split_template
 
 _INTEGER = re.compile(r"(?:\b(?:bool|char|short|int|long|signed|unsigned|[\w:]*(?:size|int\d+)_t)\b\s*)+")
-_NUMBER_TYPES = ("auto", "float", "double")
+_TYPE_WORDS = ("class", "typename")
+# An enum's full name, and its enumerators.
+_Enum = tuple[str, dict[str, int]]
 
 
 def template_keywords(compiler: Compiler, kernel: str) -> tuple[str, ...]:
@@ -49,7 +51,14 @@ def template_integers(compiler: Compiler, kernel: str, symbol: str) -> dict[str,
     """Read the integers among an instantiation's template arguments from its mangled name."""
     pairs = zip(template_keywords(compiler, kernel), template_arguments(symbol), strict=False)
     found = {name: re.fullmatch(r"(?:\(.*\))?(-?\d+)[ul]*", each.name) for name, each in pairs}
-    return {name: int(match[1]) for name, match in found.items() if match}
+    return {name: int(match[1]) for name, match in found.items() if match and int(match[1]) < 2**63}
+
+
+def find_enums(compiler: Compiler, kernel: str) -> None:
+    """Ask now for all that a template's keywords may need of the compiler, so that a bundle holds it."""
+    declaration = _declaration(compiler, kernel)
+    for kind in declaration.template_types[: len(_names(declaration))]:
+        _find_enum(compiler, declaration.scope, kind)
 
 
 def _declaration(compiler: Compiler, kernel: str) -> Declaration:
@@ -64,11 +73,11 @@ def _names(declaration: Declaration) -> tuple[str, ...]:
 def _spell(compiler: Compiler, declaration: Declaration, at: int, value: Any) -> str:
     """Spell a template argument in C++. No text of the user's is passed on, unless the compiler listed it."""
     kind = declaration.template_types[at]
-    if kind in ("class", "typename"):
+    if kind in _TYPE_WORDS:
         text, needs = _spell_type(value), "a dtype of NumPy or torch that is a number"
     elif _INTEGER.fullmatch(kind):
         text, needs = _spell_integer(value), "an integer or a bool"
-    elif kind not in _NUMBER_TYPES and (found := _find_enum(compiler, declaration.scope, kind)):
+    elif found := _find_enum(compiler, declaration.scope, kind):
         name, (type, enumerators) = value.name if isinstance(value, enum.Enum) else value, found
         text = f"{type}::{name}" if isinstance(name, str) and name in enumerators else None
         needs = f"one of the names {', '.join(enumerators)}"
@@ -100,14 +109,20 @@ def _spell_type(value: object) -> str | None:
     return None if not element or (isinstance(value, str) and value != str(element)) else cxx_name(element)
 
 
-def _find_enum(compiler: Compiler, scope: str, kind: str) -> tuple[str, dict[str, int]] | None:
-    """Return the full name and the enumerators of the type that is called `kind` in a namespace, if any."""
+def _find_enum(compiler: Compiler, scope: str, kind: str) -> _Enum | None:
+    """Describe the type that is called `kind` in a namespace, if it is an enum."""
+    if kind in (*_TYPE_WORDS, "auto", "float", "double") or _INTEGER.fullmatch(kind):
+        return None
+    with no_fork(), compiler.lock:
+        return compiler.keep(("enum", scope, kind), lambda: _ask_enum(compiler, scope, kind))
+
+
+def _ask_enum(compiler: Compiler, scope: str, kind: str) -> _Enum | None:
     code, address = f"__global__ void cuda_mdspan_enum({kind} value) {{}}", "cuda_mdspan_enum"
     if scope:
         code, address = f"namespace {scope} {{ {code} }}", f"{scope}::{address}"
     try:
-        with no_fork(), compiler.lock:
-            compiled = compiler.compile([address_of(address)], f"{code}\n", debug=True)
+        compiled = compiler.compile([address_of(address)], f"{code}\n", debug=True)
     except Rejected:  # It may be a concept.
         return None
     symbol = compiled.symbols[address_of(address)]

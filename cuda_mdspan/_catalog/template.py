@@ -147,6 +147,6 @@ class Template:
         ]
         return ArgumentError(
             f"{self._name}(): {' and '.join(map(self._label, missing))} cannot be inferred from these "
-            f"arguments.\nGive {'them' if missing[1:] else 'it'} with the name: "
+            f"arguments.\nGive {'them' if missing[1:] else 'it'} by keyword, or with the name: "
             f"get_kernel({self._spell(example)!r})."
         )

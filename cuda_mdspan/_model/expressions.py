@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeGuard
 
 #: The most names and numbers in one expression. It is the size of the stack in `evaluate` too.
 MAX_OPERANDS = 32
-#: An operator's place here is its code in the launch path and in `detail/axis.cuh`.
+#: An operator's place here is its code in the launch path, and for the first four in `detail/axis.cuh`.
 OPERATORS = ("+", "-", "*", "/", "cdiv")
 
 #: A number, a name, or an operator with its two operands.
@@ -29,7 +29,7 @@ class Malformed(Exception):
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Expression:
-    if len(text) > _LONGEST:
+    if len("".join(text.split())) > _LONGEST:
         raise Malformed(f"is longer than {_LONGEST} characters")
     words: list[str] = []
 
@@ -49,7 +49,8 @@ def parse(text: str) -> Expression:
         raise Malformed("is no expression")
 
     code = _WORD.sub(hide, " ".join(text.split()))
-    if len(words) - len(re.findall(r"\d ?\(", code)) > MAX_OPERANDS:
+    calls = len(re.findall(r"\d ?\(", code))
+    if len(words) - calls > MAX_OPERANDS:
         raise Malformed(f"has more than {MAX_OPERANDS} names and numbers")
     try:
         return read(ast.parse(code, mode="eval").body)

@@ -2,12 +2,14 @@
 
 from support import HEADER, module
 
+COMMON = f"""{HEADER}
+#define EACH(n) for (long i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += gridDim.x * blockDim.x)
+namespace edges {{ enum class Mode : signed char {{ clamp = -3, wrap = 5 }}; }}
+"""
 SOURCE = (
-    HEADER
+    COMMON
     + """
 #include <cuda/std/optional>
-#define EACH(n) for (long i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += gridDim.x * blockDim.x)
-
 __global__ void pool(shaped<const float, 'h', 'w'> x, c_shaped<float, axis<'h'> / 2, axis<'w'> / 2> y) {
   EACH(long(y.size())) {
     const long r = i / y.extent(1), c = i % y.extent(1);
@@ -41,7 +43,6 @@ __global__ void geometry(shaped<const float, 'n'> x, unsigned* out, int by) {
 }
 
 namespace edges {
-enum class Mode : signed char { clamp = -3, wrap = 5 };
 enum Wide : unsigned long long { top = ~0ull, bit = 1ull << 40 };
 struct Rules { Mode modes[2]; cuda::std::optional<Mode> maybe; };
 
@@ -49,9 +50,16 @@ __global__ void modes(long long* out, Mode mode, Wide wide) { out[0] = int(mode)
 __global__ void rules(long long* out, Rules r) {
   out[0] = int(r.modes[0]), out[1] = int(r.modes[1]), out[2] = r.maybe ? int(*r.maybe) : 0;
 }
+}
+"""
+)
+# Apart from the others, which each instantiation would compile again.
+TEMPLATES = (
+    COMMON
+    + """
+namespace edges {
 template <Mode M> __global__ void fixed(long long* out) { out[0] = int(M); }
 }
-
 template <class T, int Tile = 4, class Sum = T, bool Negate = false>
 __global__ void tile_sums(shaped<const T, 'n'> x, shaped<Sum, cdiv(axis<'n'>, Tile)> y) {
   EACH(y.extent(0)) {
@@ -66,4 +74,5 @@ PARTIAL = {"x": "n", "y": "cdiv(n, by)"}
 
 
 def kernel(name, target="cuda", **keywords):
-    return module(SOURCE, target).get_kernel(name, **keywords)
+    source = TEMPLATES if name.startswith(("tile_sums", "edges::fixed")) else SOURCE
+    return module(source, target).get_kernel(name, **keywords)

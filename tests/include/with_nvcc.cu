@@ -16,6 +16,8 @@ __global__ void twice(view<const float, 2> x, view<float, 2> y, view<float, 0> t
   for_each_index(y.extents(), [&](long i, long j) { subview(y, i, cuda::std::full_extent)(j) += 1; });
 }
 
+__global__ void halves(shaped<const float, 'n'>, shaped<float, cdiv(axis<'n'> - 1, 2)> y) { y(0) = 0; }
+
 template <class>
 constexpr bool is_mdspan = false;
 template <class T, class Extents, class Layout, class Accessor>

@@ -19,7 +19,7 @@ import enum
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -112,5 +112,4 @@ def _decode_constant(value: Any) -> Any:
 @functools.lru_cache(maxsize=1024)
 def int_member(name: str, number: int) -> Any:
     """Remake an IntEnum's member. An enum takes it by its name, and any other parameter by its value."""
-    members: Any = enum.IntEnum("Member", {name: number})
-    return members[name]
+    return cast(Any, enum.IntEnum)("Member", {name: number})[name]

@@ -77,7 +77,7 @@ cdef bint pack_enumerator(const Leaf* leaf, object value, Category category, cha
     if (data := known.get(value._name_ if isinstance(value, ENUM) else value)) is not None:
         copy_bytes(data, leaf.size, out)
     elif category == NAME:
-        raise Refusal("enumerator", ", ".join(known) or "none are known")
+        raise Refusal("enumerator", ", ".join(known) or "not known")
     return data is not None
 
 
