@@ -1,4 +1,4 @@
-"""What named extents, results and structs add to a launch, each beside the same launch without them."""
+"""What names, expressions, results and structs add to a launch, beside the same launch without them."""
 
 import dataclasses
 import functools
@@ -17,22 +17,35 @@ ROUNDS = 200
 
 SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
-using cuda_mdspan::shaped, cuda_mdspan::view;
+using cuda_mdspan::axis, cuda_mdspan::shaped, cuda_mdspan::view;
 template <class T> using matrix = shaped<T, 'm', 'n'>;
 #define BODY(X, Y, Z) { const int i = blockIdx.x, j = threadIdx.x; Z(i, j) = a * X(i, j) + Y(i, j); }
 
 struct Arrays { view<const float, 2> x, y; view<float, 2> z; };
 __global__ void plain(view<const float, 2> x, view<const float, 2> y, view<float, 2> z, float a) BODY(x, y, z)
 __global__ void named(matrix<const float> x, matrix<const float> y, matrix<float> z, float a) BODY(x, y, z)
+// For the shapes below, these expressions equal m and n.
+__global__ void computed(matrix<const float> x, matrix<const float> y,
+                         shaped<float, axis<'m'> - axis<'n'> + 8, cdiv(axis<'n'> + 7, 2)> z, float a)
+  BODY(x, y, z)
 __global__ void bundled(Arrays s, float a) BODY(s.x, s.y, s.z)
 """
-PLAIN, EMPTY = "three views", "empty(), then a launch"
+PLAIN, NAMED, EMPTY = "three views", "named extents and grid", "empty(), then a launch"
+# Neither launch repeats the last, so each is checked in full.
+IN_TURN = "named, two launches of different shapes"
 
 # Each case's statement, the case that it is set against, and the most that it may cost beside that.
 CASES = {
     PLAIN: ("plain(x, y, z, 2.0)", PLAIN, None),
-    "named extents and grid": ("named(x, y, z, 2.0)", PLAIN, 1.03),
+    NAMED: ("named(x, y, z, 2.0)", PLAIN, 1.03),
     "the same, track_writes=False": ("untracked(x, y, z, 2.0)", PLAIN, 1.03),
+    "expressions in a shape and the grid": ("computed(x, y, z, 2.0)", NAMED, 1.03),
+    IN_TURN: ("named(p, q, r, 2.0); named(x, y, z, 2.0)", IN_TURN, None),
+    "expressions, two launches of different shapes": (
+        "computed(p, q, r, 2.0); computed(x, y, z, 2.0)",
+        IN_TURN,
+        1.03,
+    ),
     "keywords": ("plain(x=x, y=y, z=z, a=2.0)", PLAIN, None),
     "a struct from a dict": ("bundled(as_dict, 2.0)", PLAIN, 1.1),
     "a struct from a tuple": ("bundled(as_tuple, 2.0)", PLAIN, 1.1),
@@ -50,6 +63,7 @@ def launchers() -> dict[str, Any]:
         "plain": get("plain")[4, 8],
         "bundled": get("bundled")[4, 8],
         "named": get("named")["m", 8],
+        "computed": get("computed")["cdiv(m*n, 8)", 8],
         "untracked": cm.Module(SOURCE, track_writes=False).get_kernel("named")["m", 8],
     }
 
@@ -60,6 +74,7 @@ def measure(
     """`empty` is the library's own way to allocate a result, as an expression over `names`."""
     arrays, results = {"x": full(1.0), "y": full(2.0), "z": full(0.0)}, [None]
     names |= launchers() | arrays | {"output": cm.output, "results": results}
+    names |= {name: full(0.0)[:3] for name in "pqr"}
     names |= {
         "as_dict": arrays,
         "as_tuple": tuple(arrays.values()),

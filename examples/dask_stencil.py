@@ -9,12 +9,12 @@ import cuda_mdspan as cm
 
 SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
-using cuda_mdspan::view;
+using cuda_mdspan::axis, cuda_mdspan::shaped;
 
 __constant__ double weights[3][3];
 
 // The rim of x is the overlap with the neighbouring chunks, so out is smaller by 2 each way.
-__global__ void stencil(view<const double, 2> x, view<double, 2> out) {
+__global__ void stencil(shaped<const double, 'h', 'w'> x, shaped<double, axis<'h'> - 2, axis<'w'> - 2> out) {
   cuda_mdspan::for_each_index(out.extents(), [&](auto i, auto j) {
     double sum = 0;
     for (int di = 0; di < 3; ++di)
@@ -27,10 +27,8 @@ SOBEL = np.array([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 
 
 def apply_stencil(chunk: np.ndarray, kernel: cm.Kernel) -> np.ndarray:
-    """Runs in a worker. On the GPU, the launch copies these NumPy arrays there and back."""
-    out = np.zeros_like(chunk)
-    kernel.grid_stride(out.size)(chunk, out[1:-1, 1:-1])
-    return out
+    """Runs in a worker. On the GPU, the launch copies the chunk there and the result back."""
+    return kernel.grid_stride()(chunk, cm.output())
 
 
 def main() -> None:
@@ -42,8 +40,8 @@ def main() -> None:
 
     field = np.random.default_rng(0).standard_normal((600, 400))
     chunks = da.from_array(field, chunks=200)
-    edges = chunks.map_overlap(
-        apply_stencil, depth=1, boundary="periodic", meta=field[:0, :0], kernel=module.get_kernel("stencil")
+    edges = da.overlap.overlap(chunks, depth=1, boundary="periodic").map_blocks(
+        apply_stencil, chunks=chunks.chunks, meta=field[:0, :0], kernel=module.get_kernel("stencil")
     )
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1", dashboard_address=None

@@ -44,15 +44,14 @@ __global__ void median(view<const unsigned char, 3, int> in, view<unsigned char,
   });
 }
 """
-median = cm.Module(SOURCE, target=target).get_kernel("median")
+median = cm.Module(SOURCE, target=target).get_kernel("median", shapes={"in": "h w c", "out": "h w c"})
 
 photo = data.chelsea().copy()
 chance = np.random.default_rng(0).random(photo.shape[:2])
 photo[chance < 0.04], photo[chance > 0.96] = 0, 255
 
 crop = xp.asarray(photo)[20:290, 390:60:-1]
-clean = xp.empty(crop.shape, np.uint8)
-median.forall(clean.size)(crop, clean)
+clean = median.forall("h*w*c")(crop, cm.output())
 
 expected = ndimage.median_filter(to_numpy(crop), size=(3, 3, 1), mode="nearest")
 np.testing.assert_array_equal(to_numpy(clean), expected)
