@@ -276,6 +276,7 @@ private:
       return release(first / 32, partners(first));
     }
     if (has_held_) {
+      sanitizer_->end_block();
       cuda_mdspan_fail(failure::finding);
     }
     is_stuck_ = true;
