@@ -101,7 +101,7 @@ def _clear_cache() -> None:
     print(f"Cleared the cache in {cache.location()}.")
 
 
-def _build(given: argparse.Namespace) -> None:
+def _build(given: argparse.Namespace, others: list[str]) -> None:
     flags = [
         f"-arch={given.arch[0]}",
         *(f"-D{each}" for each in given.macros),
@@ -115,7 +115,7 @@ def _build(given: argparse.Namespace) -> None:
         "check_bounds": False,
         "sanitize": False,
     }  # Not the environment's.
-    module = Module.from_file(given.source, flags, name_expressions=names, **settings)
+    module = Module.from_file(given.source, flags + others, name_expressions=names, **settings)
     module.save(given.output, given.arch)
 
 
@@ -125,7 +125,12 @@ def _make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--clear-cache", action="store_true", help="remove all compiled code from the cache")
     parser.add_argument("--cflags", action="store_true", help="print a compile_flags.txt for clangd")
-    build = parser.add_subparsers(dest="command").add_parser("build", help="compile a file into a bundle")
+    build = parser.add_subparsers(dest="command").add_parser(
+        "build",
+        help="compile a file into a bundle",
+        epilog="Other flags, such as --use_fast_math, go to the compiler.",
+        allow_abbrev=False,
+    )
     build.add_argument("source", type=Path)
     build.add_argument("--arch", nargs="+", action="extend", required=True, help="such as sm_80 sm_90")
     build.add_argument("-o", "--output", type=Path, required=True, help="the bundle to write")
@@ -137,10 +142,13 @@ def _make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    given = _make_parser().parse_args(arguments)
+    parser = _make_parser()
+    given, others = parser.parse_known_args(arguments)
+    if others and not given.command:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         if given.command:
-            _build(given)
+            _build(given, others)
         elif given.cflags:
             print(*editor_flags(), sep="\n")
         elif given.clear_cache:

@@ -145,12 +145,12 @@ class Module:
         """
         module, bundle = cls.__new__(cls), read_bundle(file)
         source, link, options = bundle.inputs
-        tracks = bundle.track_writes if track_writes is None else track_writes
+        tracks = False if track_writes is None and not bundle.track_writes else track_writes
         settings = _read_settings(
             options, bundle.name_expressions, target, check_bounds, tracks, specialize, sanitize
         )
-        if settings.check_bounds is None:
-            settings = settings._replace(check_bounds=bundle.check_bounds)
+        if settings.check_bounds is None and bundle.check_bounds:
+            settings = settings._replace(check_bounds=True)
         module._open(ModuleDescription(source, link, settings, bundle=bundle), lazy, bundle.values)
         return module
 

@@ -5,14 +5,15 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.compiler import Compiler, Probe, address_of
 from cuda_mdspan._catalog.description import Contract, ModuleDescription
-from cuda_mdspan._catalog.keywords import template_integers
+from cuda_mdspan._catalog.keywords import find_enums, template_integers
 from cuda_mdspan._catalog.shapes import apply_shapes
+from cuda_mdspan._catalog.shipped import offer_only
 from cuda_mdspan._catalog.template import Template
 from cuda_mdspan._catalog.variables import Variables
 from cuda_mdspan._catalog.variants import Facts, General, Variants, level_of
@@ -111,11 +112,22 @@ class Catalog:
         asked = other.asked_for()
         # Templates come first, since their names may share a compile with a signature, which is not kept.
         for name in sorted({*self.kernels(), *asked}, key=lambda name: (name in self._entries, name)):
-            with contextlib.suppress(*[CompileError] * (name not in asked)):
+            try:
                 KernelBase(name, self.find(name, Contract()))._parameter_names()
-        for name in sorted(other._probed):  # Inference tries some on its way.
-            with contextlib.suppress(CompileError):
-                self._probe(name)
+                find_enums(self._compiler, name)
+            except CompileError:
+                if name in asked:  # A source may also have kernels that Python cannot launch.
+                    raise
+        # Inference probes some instantiations on its way, and these need not compile.
+        probed = dict(other._compiler.keep("probed", list[tuple[str, bool]]))
+        for name in other._probed:
+            probed[name] = probed.get(name) or bool(other._entries.get(name, _Entry()).functions)
+        for name, was_made in self._compiler.keep("probed", lambda: sorted(probed.items())):
+            if was_made:
+                self._function(name, Contract())
+            else:
+                with contextlib.suppress(CompileError):
+                    self._probe(name)
         for name, entry in sorted(self._entries.items()):
             for function in entry.functions.values():
                 if function.plan.habits:
@@ -262,20 +274,6 @@ class Catalog:
         self._warned.update(fresh)
         if fresh and not self._is_quiet:
             warnings.warn("\n\n".join(fresh), CompileWarning, stacklevel=_callers_level())
-
-
-def offer_only(shipped: list[tuple[bool, Facts]], function: Function) -> None:
-    """Let a function choose among the variants of its bundle, and make no others."""
-    build = function.find_variant
-
-    def find(knows_shapes: bool, given: Iterable[Fact], *, is_trial: bool = False) -> Function | None:
-        facts = frozenset(given)
-        fitting = [known for _, known in shipped if known <= facts]
-        return build(knows_shapes, max(fitting, key=len), is_trial=True) if fitting else None
-
-    # What is known with the shapes includes what is known without.
-    levels = (Level.SHAPES if knows_shapes else Level.LAYOUT for knows_shapes, _ in shipped)
-    function.level, function.find_variant = max(levels, default=Level.GENERAL), find
 
 
 def _callers_level() -> int:

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.debug_info import DebugInfo
@@ -19,7 +19,7 @@ from cuda_mdspan._compile.headers import headers_for, known_among
 from cuda_mdspan._compile.includes import are_current, own_text, require_unchanged
 from cuda_mdspan._compile.inputs import Inputs
 from cuda_mdspan._compile.macros import include_lines
-from cuda_mdspan._compile.results import ArchResults, Recorder, Results
+from cuda_mdspan._compile.results import Results
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import reflection
 from cuda_mdspan._reflect.declarations import guess_kernels
@@ -50,8 +50,8 @@ def address_of(name: str) -> str:
 class Compiler:
     """Compiles one module. `first` holds the plain kernels, and `probes` what that compile said of some."""
 
-    def __init__(self, description: ModuleDescription, recorder: Recorder | None = None) -> None:
-        settings, results = description.settings, cast(ArchResults | None, recorder)
+    def __init__(self, description: ModuleDescription, results: Results | None = None) -> None:
+        settings = description.settings
         #: The module's one lock, which is held around every later compile.
         self.lock = threading.RLock()
         self.inputs = Inputs(description.source, description.link, settings.options)

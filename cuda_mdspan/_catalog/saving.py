@@ -42,8 +42,8 @@ def make_bundle(live: Catalog, arch: str | Iterable[str] | None, label: str) -> 
     require_unchanged(live.stamps, {path: stamp_of(data) for path, data in headers.items()})
     fields = {
         "name_expressions": settings.names,
-        "check_bounds": settings.check_bounds and True,
-        "track_writes": settings.track_writes and True,
+        "check_bounds": bool(settings.check_bounds),
+        "track_writes": settings.tracks_writes,
         "values": {name: data.hex() for name, data in sorted(live.variables.values.items())},
         "kernels": live.asked_for(),
         "code": {

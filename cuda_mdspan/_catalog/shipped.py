@@ -1,13 +1,16 @@
-"""Decides whether a bundle's code will do for this process and these settings."""
+"""What a loaded module takes from its bundle: the code, if that will do here, and the variants."""
+
+from collections.abc import Iterable
 
 from cuda_mdspan._catalog.description import Settings
 from cuda_mdspan._compile import toolkit
 from cuda_mdspan._compile.bundle import Bundle, release
-from cuda_mdspan._compile.devices import default_arch
+from cuda_mdspan._compile.devices import choose_arch, default_arch
 from cuda_mdspan._compile.headers import cccl_version
 from cuda_mdspan._compile.includes import Stamps
 from cuda_mdspan._compile.results import Player
-from cuda_mdspan._launch.native import gpu_available
+from cuda_mdspan._launch.native import Function, gpu_available
+from cuda_mdspan._model.facts import Fact, Level
 
 
 def open_code(bundle: Bundle, settings: Settings, stamps: Stamps) -> Player | None:
@@ -16,14 +19,25 @@ def open_code(bundle: Bundle, settings: Settings, stamps: Stamps) -> Player | No
     if code["release"] != release() or settings.target != "cuda" or settings.sanitize:
         return None
     # A driver runs the code of an older CUDA.
-    if code["cuda"] > toolkit.BINDINGS_MAJOR or settings.checks_bounds != bool(bundle.check_bounds):
+    if code["cuda"] > toolkit.BINDINGS_MAJOR or settings.checks_bounds != bundle.check_bounds:
         return None
     # A new variant takes the bytes that were packed for the bundle's code, as may a new image's variables.
     shares_layouts = settings.specialize or code["has_library_variables"]
     if shares_layouts and (code["cuda"], code["cccl"]) != (toolkit.cuda_major(), cccl_version()):
         return None
-    player = Player(bundle.read, code["archs"], stamps)
-    player.arch = player.arch_for(default_arch())
-    if player.arch not in code["archs"] and not gpu_available():
-        player.arch = code["archs"][0]
-    return player
+    arch = choose_arch(code["archs"], default_arch()) if gpu_available() else code["archs"][-1]
+    return Player(bundle.read, arch, code["archs"], stamps) if arch in code["archs"] else None
+
+
+def offer_only(shipped: list[tuple[bool, frozenset[Fact]]], function: Function) -> None:
+    """Let a function choose among the variants of its bundle, and make no others."""
+    build = function.find_variant
+
+    def find(knows_shapes: bool, given: Iterable[Fact], *, is_trial: bool = False) -> Function | None:
+        facts = frozenset(given)
+        fitting = [known for _, known in shipped if known <= facts]
+        return build(knows_shapes, max(fitting, key=len), is_trial=True) if fitting else None
+
+    # What is known with the shapes includes what is known without.
+    levels = (Level.SHAPES if knows_shapes else Level.LAYOUT for knows_shapes, _ in shipped)
+    function.level, function.find_variant = max(levels, default=Level.GENERAL), find

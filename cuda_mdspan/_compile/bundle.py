@@ -74,8 +74,8 @@ class Bundle:
             if os.path.isabs(path) or ".." in path.split("/"):
                 raise Error(f"{self.label} has the path {path!r}, which leads outside it.")
         self.name_expressions: list[str] = fields["name_expressions"]
-        self.check_bounds: bool | None = fields["check_bounds"]
-        self.track_writes: bool | None = fields["track_writes"]
+        self.check_bounds: bool = fields["check_bounds"]
+        self.track_writes: bool = fields["track_writes"]
         self.values = {name: bytes.fromhex(data) for name, data in fields["values"].items()}
         #: The kernels that it was saved with.
         self.kernels: list[str] = fields["kernels"]

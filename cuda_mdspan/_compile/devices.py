@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Iterable
 
 from cuda import core
 
@@ -34,3 +35,9 @@ def runs_on(arch: str, own: str) -> bool:
     """Tell whether a cubin runs on a device: on its own or a later minor version, unless it is as sm_90a."""
     wanted, found = (divmod(int(each.strip("sm_af")), 10) for each in (arch, own))
     return wanted == found or (wanted[0] == found[0] and wanted < found and not arch.endswith("a"))
+
+
+def choose_arch(archs: Iterable[str], own: str) -> str:
+    """Choose the closest that runs on a device. If none does, it is the device's `own`."""
+    fitting = (arch for arch in archs if runs_on(arch, own))
+    return max(fitting, key=lambda arch: (int(arch.strip("sm_af")), len(arch)), default=own)

@@ -1,15 +1,14 @@
 """What a module's compiles gave, by request, so that a bundle can answer in the compiler's place.
 
-Only the release that wrote them reads these, so their form is free to change.
+Only the release that wrote them reads these, so their form is free to change. That of `encode` is not.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from cuda_mdspan._compile.cache import Compiled
-from cuda_mdspan._compile.devices import runs_on
 from cuda_mdspan._compile.diagnostics import Rejected
 from cuda_mdspan._compile.includes import Stamps
 from cuda_mdspan._model.facts import Fact, Field
@@ -23,7 +22,11 @@ _RECORDS = {kind.__name__: kind for kind in (Answer, Fact, Field, Pattern, Type)
 
 
 class Results:
-    """Keeps nothing, as suits a module that is neither being saved nor has been loaded."""
+    """Those of a module whose first compile is for `arch`. These keep nothing, as suits most modules."""
+
+    arch = ""
+    #: The architectures whose code is at hand.
+    archs: Sequence[str] = ()
 
     def keep(self, request: object, compute: Callable[[], _Value], arch: str = "") -> _Value:
         """Return what `compute` gives, or raise the Rejected that it raises.
@@ -33,21 +36,11 @@ class Results:
         return compute()
 
 
-class ArchResults(Results):
-    """Those of a module whose first compile is for `arch`."""
-
-    arch: str
-
-    def arch_for(self, own: str) -> str:
-        """Choose the architecture whose code a device is to run."""
-        return own
-
-
-class Recorder(ArchResults):
-    """Gathers results, and their code in `files`. What a kept result was computed from is left out."""
+class Recorder(Results):
+    """Gathers results, and their code as files. What a kept result was computed from is left out."""
 
     def __init__(self, arch: str) -> None:
-        self.arch, self.files, self._kept = arch, dict[str, bytes](), dict[str, Any]()
+        self.arch, self._files, self._kept = arch, dict[str, bytes](), dict[str, Any]()
         self._is_computing = False
 
     def keep(self, request: object, compute: Callable[[], _Value], arch: str = "") -> _Value:
@@ -65,7 +58,7 @@ class Recorder(ArchResults):
         return value
 
     def entries(self) -> dict[str, bytes]:
-        return self.files | {_index(self.arch): json.dumps(self._kept, sort_keys=True).encode()}
+        return self._files | {_index(self.arch): json.dumps(self._kept, sort_keys=True).encode()}
 
     def _encode(self, value: Any) -> Any:
         if isinstance(value, Compiled):  # Its warnings are for the author.
@@ -78,24 +71,20 @@ class Recorder(ArchResults):
 
     def _file(self, data: bytes) -> str:
         name = f"code/{self.arch}/{hashlib.sha256(data).hexdigest()[:32]}"
-        self.files[name] = data
+        self._files[name] = data
         return name
 
 
-class Player(ArchResults):
+class Player(Results):
     """Answers from a bundle's entries, and computes what they lack. `stamps` are those of its headers."""
 
-    def __init__(self, read: Callable[[str], bytes], archs: list[str], stamps: Stamps) -> None:
-        self._read, self._archs, self._stamps = read, archs, stamps
+    def __init__(self, read: Callable[[str], bytes], arch: str, archs: Sequence[str], stamps: Stamps) -> None:
+        self.arch, self.archs, self._read, self._stamps = arch, archs, read, stamps
         self._kept: dict[str, Mapping[str, Any]] = {}
-
-    def arch_for(self, own: str) -> str:
-        fitting = [arch for arch in self._archs if runs_on(arch, own)]
-        return max(fitting, key=lambda arch: (int(arch.strip("sm_af")), len(arch)), default=own)
 
     def keep(self, request: object, compute: Callable[[], _Value], arch: str = "") -> _Value:
         if (arch := arch or self.arch) not in self._kept:
-            self._kept[arch] = json.loads(self._read(_index(arch))) if arch in self._archs else {}
+            self._kept[arch] = json.loads(self._read(_index(arch))) if arch in self.archs else {}
         key, kept = _key(request), self._kept[arch]
         return self._decode(kept[key]) if key in kept else compute()
 

@@ -37,7 +37,7 @@ def load(library: str, major: int) -> str | None:
     if path := next(filter(os.path.isfile, paths), None):
         # NVRTC 13.0 does not look beside itself for its builtins.
         for each in (path, *Path(path).parent.glob(f"lib{library}-builtins.so.*")):
-            ctypes.CDLL(each)
+            ctypes.CDLL(str(each))
     with handling(pathfinder.DynamicLibNotFoundError):
         return str(pathfinder.load_nvidia_dynamic_lib(library).abs_path)
     return None

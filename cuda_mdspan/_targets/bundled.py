@@ -4,8 +4,9 @@ import functools
 from collections.abc import Sequence
 
 from cuda_mdspan._compile.cache import Compiled
+from cuda_mdspan._compile.devices import choose_arch
 from cuda_mdspan._compile.inputs import Inputs
-from cuda_mdspan._compile.results import ArchResults
+from cuda_mdspan._compile.results import Results
 from cuda_mdspan._targets.gpu.target import GpuTarget
 
 
@@ -13,7 +14,7 @@ class BundledTarget(GpuTarget):
     # Unless something external is initialised, NVRTC puts the process's id in the names of internal ones.
     _epilogue = "__device__ char cuda_mdspan_anchor = 1;\n"
 
-    def __init__(self, inputs: Inputs, check_bounds: bool, results: ArchResults) -> None:
+    def __init__(self, inputs: Inputs, check_bounds: bool, results: Results) -> None:
         super().__init__(inputs.source, inputs.options | {"arch": results.arch}, check_bounds, inputs.link)
         self._results = results
 
@@ -27,4 +28,4 @@ class BundledTarget(GpuTarget):
         )
 
     def _arch_for(self, device: int) -> str:
-        return self._results.arch_for(super()._arch_for(device))
+        return choose_arch(self._results.archs, super()._arch_for(device))

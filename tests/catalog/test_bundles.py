@@ -206,14 +206,16 @@ def test_the_same_input_gives_the_same_bytes_wherever_it_lies(tmp_path):
 
 def test_the_command_includes_instantiations_and_says_what_is_wrong(tmp_path, monkeypatch, compiles):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "k.cu").write_text("template <class T, class U> __global__ void k(T* a, U* b) {}")
-    main(["build", "k.cu", "--arch", "sm_90", "-o", "k.zip", "--kernel", "k<float,int>"])
+    (tmp_path / "k.cu").write_text(
+        "template <class T, class U> __global__ void k(T* a, U* b) requires true {}"
+    )
+    main(["build", "k.cu", "--arch", "sm_90", "-o", "k.zip", "--kernel", "k<float,int>", "-std=c++20"])
     before = compiles()
     k = cm.Module.load("k.zip").get_kernel("k")
     assert k.specialize(np.zeros(1, np.float32), np.zeros(1, np.int32)).name == "k<float, int>"
     assert compiles() == before
     with pytest.raises(SystemExit, match="cannot compile for the architecture sm_99"):
-        main(["build", "k.cu", "--arch", "sm_90", "sm_99", "-o", "other.zip"])
+        main(["build", "k.cu", "--arch", "sm_90", "sm_99", "-o", "other.zip", "-std=c++20"])
     assert sorted(os.listdir()) == ["k.cu", "k.zip"]
 
 

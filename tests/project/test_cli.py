@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -49,6 +50,15 @@ def test_the_report_says_what_is_missing_and_how_to_get_it():
     )
     assert re.search(r"GPUs: +MISSING.*CUDA_MDSPAN_TARGET=cpu", output)
     assert re.search(r"Host compiler: +MISSING.*no-such-compiler.*Install g\+\+", output)
+
+
+def test_the_flags_for_editors_let_a_host_compiler_check_a_kernel(capsys):
+    main(["--cflags"])
+    source = "#include <cuda_mdspan/mdspan.cuh>\n"
+    source += "__global__ void k(cuda_mdspan::view<int, 1> x) { x(threadIdx.x) = 1; __syncthreads(); }"
+    command = [shutil.which("clang++") or "c++", *capsys.readouterr().out.splitlines(), "-fsyntax-only", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_report_counts_the_caches_entries(report, folder):
