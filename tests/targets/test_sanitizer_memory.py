@@ -189,6 +189,13 @@ class TestOutside:
         assert "is outside the call's arrays" in failure(cm.BoundsError, poke, np.zeros(5, "f"), 1 << 58, 0)
         assert "which has the shape (0,)" in failure(cm.BoundsError, poke, np.zeros(0, "f"), 0, 0)
 
+    def test_a_bare_address_has_no_known_end_and_is_watched(self, module):
+        poke, y = module.get_kernel("poke"), np.zeros(1000, np.float32)
+        poke[1, 1](y.ctypes.data, 999, 0)
+        assert y[999] == 1
+        assert "a race on y[1]" in failure(cm.LaunchError, poke[1, 2], y.ctypes.data, 2, 5)
+        assert "at 0x14 is outside the call's arrays" in failure(cm.BoundsError, poke[1, 1], None, 5, 0)
+
     def test_the_gaps_of_a_view_are_outside_it(self, module):
         parent, poke = np.zeros((4, 10), np.float32), module.get_kernel("poke_view")[1, 1]
         allowed = np.arange(40).reshape(4, 10)[::2, :5:2].ravel()

@@ -1,4 +1,4 @@
-"""Twelve right kernels pass the sanitizer, and none does once a barrier, a fence or an atomic is taken out."""
+"""Twelve right kernels pass the sanitizer, and none does without one of its barriers, fences or atomics."""
 
 import re
 from pathlib import Path

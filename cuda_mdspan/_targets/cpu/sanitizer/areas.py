@@ -2,7 +2,7 @@
 
 import ctypes
 import enum
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from cuda_mdspan._targets.cpu.library import Library
 from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, THREAD_LOCAL
 
 _WRITABLE_SECTION, _LOADED_SECTION = 1, 2
+_BARE_BYTES = 1 << 32  # The most that lies behind a bare address.
 # These say whether a variable's constructor has run.
 _GUARDS = ("_ZGV", "__tls_guard")
 
@@ -84,6 +85,15 @@ def array_area(
 ) -> Area:
     start, size = array.span() if all(array.shape) else (array.address, 0)
     return Area(start, size, traits, "", array, name, leaf)
+
+
+def extend(bare: Area, others: Iterable[Area]) -> Area:
+    """Make an array of all that follows a bare address, up to the next of the `others`."""
+    assert bare.leaf
+    size = min([_BARE_BYTES, *(each.start - bare.start for each in others if each.start > bare.start)])
+    element = bare.leaf.element._replace(size=max(bare.leaf.element.size, 1))
+    array = ArrayInfo(bare.start, element, (size // element.size,), (element.size,), -1, 0)
+    return bare._replace(size=size, array=array)
 
 
 def _pieces(array: ArrayInfo) -> tuple[int, list[tuple[int, int]]]:

@@ -29,7 +29,7 @@ class _Passed(NamedTuple):
     position: int
     offset: int
     leaf: Parameter
-    array: ArrayInfo
+    array: ArrayInfo | None  #: None for a bare address
     is_unfilled: bool
 
 
@@ -61,14 +61,16 @@ class Sanitizer:
         stored: Sequence[tuple[str, ArrayInfo, bool]],
     ) -> list[Area]:
         """List what a launch may touch. `stored` has the variables' arrays, and whether each is writable."""
-        known = [_passed_area(signature, _Passed(*each), arguments) for each in passed]
+        given = [_passed_area(signature, _Passed(*each), arguments) for each in passed]
+        known = [each for each in given if each.array]
         for name, array, is_written in stored:
             known.append(areas.array_area(array, _traits(is_written), functools.partial(str, name)))
         origin = self._find_shared()  # It differs between the host's threads.
         known += [each._replace(start=origin + each.start) for each in self._static_shared]
         if self._has_dynamic_shared:
             known.append(Area(origin, shape.shared, areas.SHARED_MEMORY, DYNAMIC_SHARED))
-        return [*known, *self._variables]
+        known += self._variables
+        return known + [areas.extend(each, known) for each in given if each.start and not each.array]
 
     def watch(
         self, kernel: str, shape: Shape, known: Sequence[Area], run: Callable[[int], Report | None]
@@ -101,10 +103,12 @@ def _passed_area(signature: Signature, passed: _Passed, arguments: int) -> Area:
     handle, origin = (leaf.mapping.handle, leaf.mapping.origin) if leaf.mapping else (Field(), Field())
     parameter = (ctypes.c_size_t * len(signature)).from_address(arguments)[position]
     address = ctypes.c_size_t.from_address(parameter + offset + handle.offset).value
-    if origin.size and all(array.shape):  # The handle is the lowest element.
-        address += array.address - array.span()[0]
     traits = _traits(leaf.writable) | (Traits.UNWRITTEN if is_unfilled else Traits.NONE)
     name: Callable[[], str] = functools.partial(_name_of, signature, passed)
+    if not array:
+        return Area(address, 0, traits, name=name, leaf=leaf)
+    if origin.size and all(array.shape):  # The handle is the lowest element.
+        address += array.address - array.span()[0]
     return areas.array_area(array._replace(address=address), traits, name, leaf)
 
 

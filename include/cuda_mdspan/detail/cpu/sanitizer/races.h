@@ -24,6 +24,8 @@ public:
   // Whether a plain read of a whole word can be left out, by its cell alone.
   bool is_quiet(unsigned cell) const { return cell & history::only_read && !order.has_flags(); }
 
+  bool is_common(unsigned cell) { return history_.newest(cell).is_common; }
+
   // Takes a read or an atomic that is like the word's last, as most are. Returns false for any other.
   [[gnu::always_inline]] bool absorbs(unsigned& cell, unsigned bytes, unsigned traits, int site) {
     record& last = history_.newest(cell);

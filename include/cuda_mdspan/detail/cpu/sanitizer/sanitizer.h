@@ -45,15 +45,11 @@ public:
     poison(true);
   }
 
-  void end_block() override {
-    guard([&] { settle(); }), running = nullptr;
-  }
+  void end_block() override { catch_up(), running = nullptr; }
 
   void resume(unsigned thread, const char* stack, std::size_t size) override {
-    if (pending_.size != 0) {
-      guard([&] { settle(); });
-    }
-    races_.order.resume(thread);
+    catch_up();
+    races_.order.resume(thread), run_ = {};
     stack_ = reinterpret_cast<std::uintptr_t>(stack), stack_size_ = size;
   }
 
@@ -82,6 +78,8 @@ public:
     }
     if (size != 4 || address % 4 != 0) {
       take_words(place, address, size, traits, site);
+    } else if (traits == writes && site == run_.site && place.cell(address) == 0 && &place == run_.place) {
+      place.cell(address) = run_.record;
     } else if (traits == writes) {
       take_word<writes>(place, address, site);
     } else if (!races_.is_quiet(place.cell(address))) {
@@ -164,6 +162,7 @@ private:
   // Runs `work`, and ends the launch if that finds a race or runs out of memory.
   template <class Work>
   void guard(Work work) {
+    run_ = {};
     try {
       work();
       if (!races_.found) {
@@ -176,10 +175,19 @@ private:
     cuda_mdspan_fail(failure::finding);
   }
 
+  void catch_up() {
+    if (pending_.size != 0) {
+      guard([&] { settle(); });
+    }
+  }
+
   // Takes a plain access to one word, if that word's history makes it easy.
   [[gnu::always_inline]] bool is_taken(const area& place, std::uintptr_t address, unsigned bytes,
                                        unsigned traits, std::uintptr_t site) {
     unsigned& cell = place.cell(address);
+    if (traits == writes) {
+      catch_up();
+    }
     return (traits == reads && races_.absorbs(cell, bytes, reads, site - kernel_)) ||
            (pending_.size == 0 && races_.takes_as_private(place, cell, bytes, traits, site - kernel_));
   }
@@ -188,6 +196,8 @@ private:
   [[gnu::noinline]] void take_word(const area& place, std::uintptr_t address, std::uintptr_t site) {
     if (!is_taken(place, address, 15, Traits, site)) {
       examine(address, 4, Traits, site);
+    } else if (Traits == writes && races_.is_common(place.cell(address))) {
+      run_ = {&place, site, place.cell(address)};
     }
   }
 
@@ -237,8 +247,7 @@ private:
       }
     });
     if (is_unwritten) {
-      // The block's other threads go on without this one. If one writes there, that race is the better
-      // report.
+      // The block's other threads go on. If one of them writes there, that race is the better report.
       note(finding::unwritten_read, address, size, traits, site);
       cuda_mdspan_hold();
     }
@@ -316,6 +325,12 @@ private:
   race_finder races_;
   std::uintptr_t kernel_;
   pending_store pending_{};
+  // A loop's store that is filling fresh words. All get one record, until anything else happens.
+  struct {
+    const area* place;
+    std::uintptr_t site;
+    unsigned record;
+  } run_{};
   std::vector<unsigned char> overwritten_; // by the pending store
   finding finding_{};
   unsigned polls_ = 0;
