@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.compiler import Compiler, Probe, address_of
 from cuda_mdspan._catalog.description import Contract, ModuleDescription
-from cuda_mdspan._catalog.keywords import find_enums, template_integers
+from cuda_mdspan._catalog.keywords import template_integers
 from cuda_mdspan._catalog.shapes import apply_shapes
 from cuda_mdspan._catalog.shipped import offer_only
 from cuda_mdspan._catalog.template import Template
@@ -21,10 +21,10 @@ from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected, messages
 from cuda_mdspan._compile.headers import headers_for
 from cuda_mdspan._compile.includes import Stamps, own_headers
-from cuda_mdspan._compile.results import Recorder
-from cuda_mdspan._launch.native import Function, Instances, KernelBase
+from cuda_mdspan._compile.results import Results
+from cuda_mdspan._launch.native import Function, Instances
 from cuda_mdspan._model.errors import CompileError, CompileWarning
-from cuda_mdspan._model.facts import Fact, Level
+from cuda_mdspan._model.facts import Fact
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.signature import Form
 from cuda_mdspan._reflect import declarations, patterns, reflection
@@ -49,20 +49,16 @@ class _Entry:
 class Catalog:
     """Holds a module's code. `lock` is held around `find`, and taken when a launch needs an instantiation."""
 
-    def __init__(self, description: ModuleDescription, recorder: Recorder | None = None) -> None:
-        self._compiler, self._is_quiet = Compiler(description, recorder), bool(recorder)
-        self._target, self.lock, self.inputs = (
-            self._compiler.target,
-            self._compiler.lock,
-            self._compiler.inputs,
-        )
+    def __init__(self, description: ModuleDescription, results: Results | None = None) -> None:
+        self._compiler = Compiler(description, results)
+        self._target, self.lock = self._compiler.target, self._compiler.lock
         first, names = self._compiler.first, description.settings.names
         #: The files that the source included.
         self.stamps: Stamps = first.stamps
         self.description = description._replace(headers=own_headers(first.stamps), code_digest=first.identity)
         self._warned: set[str] = set()
-        self._found: set[str] = set()
-        self._probed: set[str] = set()
+        # What a bundle must be able to answer: the names that `find` has found, and those that were probed.
+        self._found, self._probed = set[str](), set[str]()
         self._images: dict[str, Image] = {}  # by kernel symbol
         self.variables = Variables(self._compiler)
         self._add_image(first, headers_for(names), "")
@@ -102,51 +98,6 @@ class Catalog:
         self._found.add(name)
         return code
 
-    def asked_for(self) -> list[str]:
-        """List the names that have given a kernel, here or for the bundle that this was loaded from."""
-        made = (name for name, entry in self._entries.items() if entry.functions)
-        return sorted({*self._found, *made, *(bundle.kernels if (bundle := self.description.bundle) else ())})
-
-    def repeat(self, other: "Catalog") -> None:
-        """Make every compile that this module's own kernels need, and all that `other` has made."""
-        asked = other.asked_for()
-        # Templates come first, since their names may share a compile with a signature, which is not kept.
-        for name in sorted({*self.kernels(), *asked}, key=lambda name: (name in self._entries, name)):
-            try:
-                KernelBase(name, self.find(name, Contract()))._parameter_names()
-                find_enums(self._compiler, name)
-            except CompileError:
-                if name in asked:  # A source may also have kernels that Python cannot launch.
-                    raise
-        # Inference probes some instantiations on its way, and these need not compile.
-        probed = dict(other._compiler.keep("probed", list[tuple[str, bool]]))
-        for name in other._probed:
-            probed[name] = probed.get(name) or bool(other._entries.get(name, _Entry()).functions)
-        for name, was_made in self._compiler.keep("probed", lambda: sorted(probed.items())):
-            if was_made:
-                self._function(name, Contract())
-            else:
-                with contextlib.suppress(CompileError):
-                    self._probe(name)
-        for name, entry in sorted(self._entries.items()):
-            for function in entry.functions.values():
-                if function.plan.habits:
-                    function.plan.habits()
-                if entry.variants and name in asked:
-                    self._repeat_variants(name, function, entry.variants, other)
-
-    def _repeat_variants(self, name: str, function: Function, variants: Variants, other: "Catalog") -> None:
-        theirs, made = other._function(name, Contract()), other._entries[name].variants
-        # Facts name the places of fields, which another target or architecture may have moved.
-        if made and function.level != Level.GENERAL and theirs.plan.signature == function.plan.signature:
-            wanted = {*made.made(), *other._shipped_variants(name)}
-            built = [
-                (level, sorted(facts, key=repr))
-                for level, facts in wanted
-                if variants.find(level, facts, is_trial=True)
-            ]
-            self._compiler.keep(("variants", name), lambda: sorted(built, key=repr))
-
     def _shipped_variants(self, name: str) -> list[tuple[bool, Facts]]:
         listed: list[tuple[bool, list[Fact]]] = self._compiler.keep(("variants", name), list)
         return [(knows_shapes, frozenset(facts)) for knows_shapes, facts in listed]
@@ -184,12 +135,12 @@ class Catalog:
             if contract not in entry.functions:
                 if symbol not in self._images and symbol not in self._target.kernel_symbols(compiled):
                     raise self._unknown(name)
-                signature = self._compiler.keep(
-                    ("signature", name),
-                    lambda: self._compiler.debug_info(compiled.symbols).complete(
-                        address, reflection.to_signature(name, answers), needs_names=bool(contract.shapes)
-                    ),
+                bare, info = (
+                    reflection.to_signature(name, answers),
+                    self._compiler.debug_info(compiled.symbols),
                 )
+                complete = functools.partial(info.complete, address, bare, needs_names=bool(contract.shapes))
+                signature = self._compiler.keep(("signature", name), complete)
                 if contract.shapes:
                     signature = apply_shapes(name, signature, contract.shapes)
                 # An anonymous namespace is mangled differently from one compile to the next.
@@ -272,7 +223,7 @@ class Catalog:
         self.variables.add_image(image, compiled, name)
         self._images = images | self._images
         self._warned.update(fresh)
-        if fresh and not self._is_quiet:
+        if fresh:
             warnings.warn("\n\n".join(fresh), CompileWarning, stacklevel=_callers_level())
 
 

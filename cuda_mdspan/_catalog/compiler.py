@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cuda_mdspan._catalog import advice
 from cuda_mdspan._catalog.debug_info import DebugInfo
 from cuda_mdspan._catalog.description import ModuleDescription
-from cuda_mdspan._catalog.shipped import open_code
+from cuda_mdspan._catalog.shipped import open_code, special_arch
 from cuda_mdspan._compile import cache
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -59,13 +59,14 @@ class Compiler:
             self.inputs, stamps = description.bundle.unpack()
             results = open_code(description.bundle, settings, stamps)
         self._source, link, options = self.inputs
-        self.target: Target = (
-            BundledTarget(self.inputs, settings.checks_bounds, results)
-            if results
-            else make_target(
+        if results:
+            self.target: Target = BundledTarget(self.inputs, settings.checks_bounds, results)
+        else:
+            if description.bundle and settings.target == "cuda":
+                options = options | special_arch(description.bundle)
+            self.target = make_target(
                 settings.target, self._source, options, settings.checks_bounds, settings.sanitize, link
             )
-        )
         #: Computes a value, which a bundle holds in place of the compiles that it takes. See `Results.keep`.
         self.keep = (results or Results()).keep
         # The cache's notes spare requests, and a bundle must see the same ones on every machine.
@@ -122,7 +123,11 @@ class Compiler:
     def ask_variables(self, names: Sequence[str]) -> dict[str, list[reflection.Answer] | None]:
         """Ask for the types of variables. One that cannot be named gets None."""
         ask = functools.cache(lambda: self._ask_variables(names))
-        return {name: self.keep(("variable", name), lambda name=name: ask().get(name)) for name in names}  # type: ignore[misc]
+
+        def find(name: str) -> list[reflection.Answer] | None:
+            return self.keep(("variable", name), lambda: ask().get(name))
+
+        return {name: find(name) for name in names}
 
     def _ask_variables(
         self, names: Sequence[str], managed: bool = False

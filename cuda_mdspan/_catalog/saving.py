@@ -1,11 +1,15 @@
 """Makes a module's bundle, by repeating for each architecture all that has been asked of the module."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cuda_mdspan._catalog.catalog import Catalog
+from cuda_mdspan._catalog.description import Contract, ModuleDescription
+from cuda_mdspan._catalog.keywords import find_enums
+from cuda_mdspan._catalog.variants import Variants
 from cuda_mdspan._compile import toolkit
 from cuda_mdspan._compile.bundle import Bundle, pack_bundle, release
 from cuda_mdspan._compile.devices import default_arch
@@ -13,17 +17,71 @@ from cuda_mdspan._compile.headers import cccl_version
 from cuda_mdspan._compile.includes import is_own, require_unchanged, stamp_of
 from cuda_mdspan._compile.inputs import Inputs
 from cuda_mdspan._compile.results import Recorder
+from cuda_mdspan._launch.native import Function, KernelBase
 from cuda_mdspan._model.errors import ArgumentError, CompileError
+from cuda_mdspan._model.facts import Level
 from cuda_mdspan._model.signature import Form, Signature
 
 # CCCL lays these out.
 _LIBRARY_FORMS = (Form.MDSPAN, Form.EXTENTS, Form.OPTIONAL)
 
 
+class _Repeater(Catalog):
+    """Makes every compile that the module's own kernels need, and all that the `live` module has made."""
+
+    def repeat(self, live: Catalog) -> None:
+        asked = _asked_for(live)
+        # Templates come first, since their names may share a compile with a signature, which is not kept.
+        for name in sorted({*self.kernels(), *asked}, key=lambda name: (name in self._entries, name)):
+            try:
+                KernelBase(name, self.find(name, Contract()))._parameter_names()
+                find_enums(self._compiler, name)
+            except CompileError:
+                if name in asked:  # A source may also have kernels that Python cannot launch.
+                    raise
+        self._repeat_probes(live)
+        for name, entry in sorted(self._entries.items()):
+            for function in entry.functions.values():
+                if function.plan.habits:
+                    function.plan.habits()
+                if entry.variants and name in asked:
+                    self._repeat_variants(name, function, entry.variants, live)
+
+    def _repeat_probes(self, live: Catalog) -> None:
+        """Inference also probes instantiations that it does not make, and these need not compile."""
+        probed = dict(live._compiler.keep("probed", list[tuple[str, bool]]))  # A loaded module's.
+        for name in live._probed:
+            probed[name] = probed.get(name) or (name in live._entries and bool(live._entries[name].functions))
+        for name, was_made in self._compiler.keep("probed", lambda: sorted(probed.items())):
+            if was_made:
+                self._function(name, Contract())
+            else:
+                with contextlib.suppress(CompileError):
+                    self._probe(name)
+
+    def _repeat_variants(self, name: str, function: Function, variants: Variants, live: Catalog) -> None:
+        theirs, made = live._function(name, Contract()), live._entries[name].variants
+        # Facts name the places of fields, which another target or architecture may have moved.
+        if made and function.level != Level.GENERAL and theirs.plan.signature == function.plan.signature:
+            wanted = {*made.made(), *live._shipped_variants(name)}
+            built = [
+                (level, sorted(facts, key=repr))
+                for level, facts in wanted
+                if variants.find(level, facts, is_trial=True)
+            ]
+            self._compiler.keep(("variants", name), lambda: sorted(built, key=repr))
+
+
+def _asked_for(live: Catalog) -> list[str]:
+    """List the names that have given a kernel, here or for the bundle that the module was loaded from."""
+    made = (name for name, entry in live._entries.items() if entry.functions)
+    return sorted({*live._found, *made, *(bundle.kernels if (bundle := live.description.bundle) else ())})
+
+
 def make_bundle(live: Catalog, arch: str | Iterable[str] | None, label: str) -> bytes:
     settings = live.description.settings
-    archs = _read_archs(arch, settings.options.get("arch"))
-    inputs = live.inputs.simplified()
+    archs = _own_archs(live.description) if arch is None else _read_archs(arch)
+    inputs = live._compiler.inputs.simplified()
     headers = inputs.find_headers()
     if not headers and not live.description.headers:  # Then the code need not depend on any folder.
         inputs = inputs.moved(lambda _: "")
@@ -33,7 +91,7 @@ def make_bundle(live: Catalog, arch: str | Iterable[str] | None, label: str) -> 
     )
     entries, has_library_variables = dict[str, bytes](), False
     for each in archs:
-        catalog = Catalog(description, recorder=(recorder := Recorder(each)))
+        catalog = _Repeater(description, recorder := Recorder(each))
         catalog.repeat(live)
         variables = Signature(catalog.variables.describe_all())
         has_library_variables |= any(part.form in _LIBRARY_FORMS for part in variables.walk())
@@ -45,10 +103,10 @@ def make_bundle(live: Catalog, arch: str | Iterable[str] | None, label: str) -> 
         "check_bounds": bool(settings.check_bounds),
         "track_writes": settings.tracks_writes,
         "values": {name: data.hex() for name, data in sorted(live.variables.values.items())},
-        "kernels": live.asked_for(),
+        "kernels": _asked_for(live),
+        "archs": archs,
         "code": {
             "release": release(),
-            "archs": archs,
             "cuda": toolkit.cuda_major(),
             "cccl": cccl_version(),
             "has_library_variables": has_library_variables,
@@ -59,9 +117,13 @@ def make_bundle(live: Catalog, arch: str | Iterable[str] | None, label: str) -> 
     return data
 
 
-def _read_archs(given: str | Iterable[str] | None, own: object) -> list[str]:
-    if given is None:
-        return [str(own or default_arch()).replace("compute_", "sm_")]
+def _own_archs(description: ModuleDescription) -> list[str]:
+    if description.bundle:
+        return description.bundle.archs
+    return [str(description.settings.options.get("arch") or default_arch()).replace("compute_", "sm_")]
+
+
+def _read_archs(given: str | Iterable[str]) -> list[str]:
     archs = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not archs or not all(isinstance(each, str) and re.fullmatch(r"sm_\d+[af]?", each) for each in archs):
         raise ArgumentError(f'arch must list architectures, such as ["sm_80", "sm_90"], not {given!r}.')

@@ -8,6 +8,7 @@ from cuda_mdspan._compile.bundle import Bundle, release
 from cuda_mdspan._compile.devices import choose_arch, default_arch
 from cuda_mdspan._compile.headers import cccl_version
 from cuda_mdspan._compile.includes import Stamps
+from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.results import Player
 from cuda_mdspan._launch.native import Function, gpu_available
 from cuda_mdspan._model.facts import Fact, Level
@@ -25,8 +26,14 @@ def open_code(bundle: Bundle, settings: Settings, stamps: Stamps) -> Player | No
     shares_layouts = settings.specialize or code["has_library_variables"]
     if shares_layouts and (code["cuda"], code["cccl"]) != (toolkit.cuda_major(), cccl_version()):
         return None
-    arch = choose_arch(code["archs"], default_arch()) if gpu_available() else code["archs"][-1]
-    return Player(bundle.read, arch, code["archs"], stamps) if arch in code["archs"] else None
+    arch = choose_arch(bundle.archs, default_arch()) if gpu_available() else bundle.archs[-1]
+    return Player(bundle.read, arch, bundle.archs, stamps) if arch in bundle.archs else None
+
+
+def special_arch(bundle: Bundle) -> Options:
+    """Choose an architecture such as sm_90a, if the bundle has one for this GPU. The source may need it."""
+    arch = choose_arch(bundle.archs, default_arch())
+    return {"arch": arch} if arch.endswith(("a", "f")) else {}
 
 
 def offer_only(shipped: list[tuple[bool, frozenset[Fact]]], function: Function) -> None:

@@ -79,7 +79,8 @@ class Bundle:
         self.values = {name: bytes.fromhex(data) for name, data in fields["values"].items()}
         #: The kernels that it was saved with.
         self.kernels: list[str] = fields["kernels"]
-        #: What the code was compiled for, and with. Only the release that wrote it reads more than "release".
+        self.archs: list[str] = fields["archs"]
+        #: What the code was compiled with. Only the release that wrote it reads more than "release".
         self.code: dict[str, Any] = fields["code"]
 
     def _read_input(self, at: int, name: str, folder: str = "", kind: str = "") -> Linked:

@@ -6,7 +6,7 @@ Only the release that wrote them reads these, so their form is free to change. T
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from cuda_mdspan._compile.cache import Compiled
 from cuda_mdspan._compile.diagnostics import Rejected
@@ -55,13 +55,14 @@ class Recorder(Results):
             raise
         finally:
             self._is_computing = False
-        return value
+        # The module that is being saved has shown the warnings already.
+        return cast(_Value, value._replace(log="")) if isinstance(value, Compiled) else value
 
     def entries(self) -> dict[str, bytes]:
         return self._files | {_index(self.arch): json.dumps(self._kept, sort_keys=True).encode()}
 
     def _encode(self, value: Any) -> Any:
-        if isinstance(value, Compiled):  # Its warnings are for the author.
+        if isinstance(value, Compiled):
             return {"Compiled": [self._file(value.code), value.symbols, self._file(value.ptx)]}
         if isinstance(value, Signature):
             return {"Signature": [*map(self._encode, value.with_names())]}

@@ -153,6 +153,22 @@ def test_code_that_will_not_do_is_compiled_again(small, reason, monkeypatch, com
     assert compiles()
 
 
+@pytest.mark.stand_in
+def test_a_source_that_needs_a_special_architecture_is_compiled_again_for_that(tmp_path, monkeypatch):
+    source = "#ifndef __CUDA_ARCH_FEAT_SM90_ALL\n#error\n#endif\n" + SMALL
+    cm.Module(source, ["-arch=sm_90a"]).save(tmp_path / "k.zip")
+    monkeypatch.setattr(shipped, "release", lambda: "another")
+    cm.Module.load(tmp_path / "k.zip").get_kernel("k")[1, 1](stand_in.DeviceArray(dtype=np.int32))
+    assert len(stand_in.launches()) == 1
+
+
+def test_the_compilers_warnings_are_shown_once_and_to_the_author_alone(tmp_path):
+    with pytest.warns(cm.CompileWarning, match="never referenced"):
+        module = cm.Module("__global__ void k() { int unused; }")
+    module.save(tmp_path / "k.zip")  # Any other would be an error.
+    assert cm.Module.load(tmp_path / "k.zip").kernels == ["k"]
+
+
 def test_new_variants_are_never_mixed_with_code_from_other_headers(small, monkeypatch, compiles):
     monkeypatch.setattr(shipped, "cccl_version", lambda: "3.99.0")
     cm.Module.load(small)
