@@ -124,6 +124,7 @@ class TestFindTheBug(Example):
     script = "find_the_bug.py"
 
     def check_output(self, output):
+        assert "smooth(): a race on tile[0] in shared memory" in output
         assert "index (50,) is outside the extents (50,), in block (1, 0, 0), thread (17, 0, 0)" in output
         if shutil.which("cuda-gdb" if self.uses_gpu() else "gdb") and "may not trace" not in output:
             assert "right = 50" in output

@@ -201,6 +201,7 @@ def test_a_race_between_blocks_names_the_element(module, y):
         f"  a read in block (0, 1, 0), thread (0, 0, 0){at(SOURCE, 'sum')}",
     ]
     assert "Blocks run in any order" in str(caught.value)
+    assert "atomicAdd" in str(caught.value)
 
 
 @pytest.mark.parametrize("how", range(6), ids=["warp", "halves", "tile", "block", "coalesced", "vote"])

@@ -86,10 +86,11 @@ def explain(scene: Scene, found: Finding) -> LaunchError:
 def _race(scene: Scene, found: Finding) -> str:
     first, second = found.first, found.second
     both = [f"  {_action(each)} {_where(scene, each)}" for each in (first, second)]
-    return "\n".join([f"a race on {_place(scene, found)}:", *both, _mend_race(first, second)])
+    advice = _mend_race(first, second, scene.locate([first.site]) == scene.locate([second.site]))
+    return "\n".join([f"a race on {_place(scene, found)}:", *both, advice])
 
 
-def _mend_race(first: _Party, second: _Party) -> str:
+def _mend_race(first: _Party, second: _Party, is_one_line: bool) -> str:
     either = Access(first.traits | second.traits)
     if first.block == second.block:
         advice = "Put __syncthreads() between them"
@@ -103,7 +104,7 @@ def _mend_race(first: _Party, second: _Party) -> str:
         return f"{advice}. Or make both atomic."
     if Access.VOLATILE in either:
         return f"{advice}. volatile does not order threads."
-    return f"{advice}. If threads add to one place, use an atomic."
+    return f"{advice}." + " If threads add to one place, use an atomic such as atomicAdd." * is_one_line
 
 
 def _unwritten_read(scene: Scene, found: Finding) -> str:

@@ -111,6 +111,9 @@ public:
           judge(make_race(word, other, lanes, own));
         }
       } else if (other.traits == traits) {
+        if (warps & (warps - 1) && other.time >= here.barrier && other.bytes == bytes) {
+          other.lanes = 0;
+        }
         thin(other, own, from_other_blocks);
         if (covers && other.lanes) {
           is_implied |= other.time < block && !order.has_flags();
@@ -141,6 +144,11 @@ public:
     const standpoint& here = order.here();
     const moment block = start_of_block(here.time);
     record own = make_record(bytes, traits, site);
+    if (record& last = history_.newest(place.cell(word));
+        !changed && is_alike(last, own) && last.past != hides::from_other_threads && !last.is_common) {
+      last.lanes |= own.lanes;
+      return;
+    }
     unsigned from_other_blocks = 0;
     bool has_twin = false;
     std::optional<race> with_read;
@@ -225,6 +233,12 @@ private:
     return other.time >= start_of_block(now.time) && other.warp == now.warp && other.lanes & now.lanes;
   }
 
+  // Whether they differ only in their lanes.
+  static bool is_alike(const record& one, const record& other) {
+    return one.time == other.time && one.site == other.site && one.warp == other.warp &&
+           one.bytes == other.bytes && one.traits == other.traits;
+  }
+
   static const record* guess_in(const record& one, const record& other) {
     const auto is_guess = [](const record& read, const record& atomic) {
       return read.traits == reads && atomic.traits & is_atomic;
@@ -254,8 +268,7 @@ private:
     if (other.bytes & ~own.bytes) {
       return;
     }
-    if (other.time == own.time && other.site == own.site && other.warp == own.warp &&
-        other.bytes == own.bytes) {
+    if (is_alike(other, own)) {
       own.lanes |= std::exchange(other.lanes, 0);
     } else if (other.time >= start_of_block(own.time)) {
       other.lanes = order.here().unordered(other.as_deed());
