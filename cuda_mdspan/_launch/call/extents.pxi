@@ -11,10 +11,14 @@ cdef inline const Extent* find_extent(Call call, int symbol) noexcept:
 
 cdef inline int meet_extent(Call call, int symbol, int index, int64_t value, int axis) except -1:
     cdef const Extent* known = find_extent(call, symbol)
-    if known == NULL:
-        call.extents.push_back(Extent(symbol, index, value, axis))
-    elif known.value != value:
-        return meet_mismatch(call, known[0], Extent(symbol, index, value, axis))
+    return 0 if known != NULL and known.value == value else add_extent(call, known, symbol, index, value, axis)
+
+
+cdef int add_extent(Call call, const Extent* known, int symbol, int index, int64_t value, int axis) except -1:
+    """Note a first value. An expression may have more, since only its own will tell which of them is wrong."""
+    if unlikely(known != NULL) and not is_expression(symbol):
+        return refuse_mismatch(call, known[0], Extent(symbol, index, value, axis))
+    call.extents.push_back(Extent(symbol, index, value, axis))
     return 0
 
 
@@ -33,11 +37,7 @@ cdef str spell_source(Call call, int index):
     return source if shape is None else f"{source} with shape {shape}"
 
 
-cdef int meet_mismatch(Call call, Extent known, Extent found) except -1:
-    """Refuse a second value for a name. Of two for an expression, only its own value will tell which is wrong."""
-    if is_expression(known.symbol):
-        call.extents.push_back(found)
-        return 0
+cdef int refuse_mismatch(Call call, Extent known, Extent found) except -1:
     first, second = known.value, found.value
     if known.symbol == ELLIPSIS:
         first = shape_of(&call.arguments[known.argument])[known.axis:][:first]
@@ -89,7 +89,7 @@ cdef int match_ellipsis(Call call, int index) except -1:
     cdef Extent known = find_extent(call, ELLIPSIS)[0]
     if memcmp(&argument.array.shape[before], &call.arguments[known.argument].array.shape[known.axis],
               count * sizeof(int64_t)):
-        meet_mismatch(call, known, Extent(ELLIPSIS, index, count, before))
+        refuse_mismatch(call, known, Extent(ELLIPSIS, index, count, before))
     return match_axes(call, index, &leaf.rule[before + 1], leaf.rule_length - before - 1, before + count)
 
 

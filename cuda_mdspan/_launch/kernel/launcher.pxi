@@ -99,12 +99,17 @@ cdef class Launcher:
 
 cdef object call_launcher(Launcher self, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Values values = Values(args, PyVectorcall_NARGS(flagged_count))
-    cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
     if keywords != NULL and <tuple>keywords:
-        chosen = self.kernel.choose_kernel(values, <tuple>keywords)
-        arranged = self.kernel.arrange(values, <tuple>keywords, chosen)
-        kernel, values = <Borrowed>chosen, from_tuple(arranged)
+        return call_with_keywords(self, values, <tuple>keywords)
+    cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
     return dispatch(<KernelBase>kernel, <object>kernel, &self.geometry, <object>stream, True, values)
+
+
+cdef object call_with_keywords(Launcher self, Values args, tuple keywords):
+    cdef Borrowed kernel = <Borrowed>self.kernel, stream = <Borrowed>self.stream
+    chosen = (<KernelBase>kernel).choose_kernel(args, keywords)
+    arranged = (<KernelBase>kernel).arrange(args, keywords, chosen)
+    return dispatch(<KernelBase>chosen, chosen, &self.geometry, <object>stream, True, from_tuple(arranged))
 
 
 cdef Launcher sample_launcher = Launcher.__new__(Launcher)
