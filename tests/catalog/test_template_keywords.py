@@ -1,6 +1,7 @@
 """A template's parameters are keywords of a call, and names in its expressions."""
 
 import enum
+import logging
 
 import numpy as np
 import pytest
@@ -107,3 +108,22 @@ def test_a_condition_in_the_list_leaves_its_positions_unknown():
     text = "#include <a>\ntemplate <int A,\n#if X\nint B,\n#endif\nint C> __global__ void k(int n) {}"
     assert read_template(text, "k").template_parameters == ()
     assert read_template(text.replace("#", "//"), "k").template_parameters == ("A", "B", "C")
+
+
+def test_a_bundle_serves_keywords_enumerators_and_expressions(target, xp, tmp_path, caplog):
+    source = """
+    enum class Sign { plus = 1, minus = -1 };
+    template <class T, int Scale = 2, Sign S = Sign::plus, int Step = 3>
+    __global__ void thin(shaped<const T, 'n'> x, shaped<T, cdiv(axis<'n'> - axis<'k'>, Step)> y,
+                         Sign s, int k) {
+      y(blockIdx.x) = Scale * int(S) * int(s) * x(k + blockIdx.x * Step);
+    }"""
+    made = cm.Module(HEADER + source, target="cuda")
+    made.get_kernel("thin").specialize(X, cm.output(), 1, 1, S="minus")
+    made.save(tmp_path / "thin.zip")
+    caplog.set_level(logging.INFO, "cuda_mdspan")
+    thin = cm.Module.load(tmp_path / "thin.zip").get_kernel("thin")
+    thin["cdiv(n-k, Step)", 1].specialize(X, cm.output(), "minus", k=1, S="minus")
+    assert not [each for each in caplog.messages if each.startswith(("compiled", "cache hit"))]
+    thin = cm.Module.load(tmp_path / "thin.zip", target=target).get_kernel("thin")["cdiv(n-k, Step)", 1]
+    assert thin(xp.asarray(X), cm.output(), "minus", k=1, S="minus").tolist() == [2, 8]

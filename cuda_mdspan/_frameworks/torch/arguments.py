@@ -1,5 +1,6 @@
 """What torch adds to the walk of `_model/trees.py`: its own leaves, and outputs. dynamo traces this."""
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from cuda_mdspan._producers.libraries import TracedOutput
 #: What `output` returns, eagerly and under dynamo.
 AnyOutput = Output | TracedOutput
 #: These are told first, which shortens dynamo's work. It cannot ask whether some of them are dataclasses.
-_PLAIN = (torch.Tensor, int, float, complex, str, torch.dtype, np.ndarray, np.dtype, type)
+_PLAIN = (torch.Tensor, int, float, complex, str, enum.Enum, torch.dtype, np.ndarray, np.dtype, type)
 
 
 class NumPyScalar:

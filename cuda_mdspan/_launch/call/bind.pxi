@@ -128,7 +128,7 @@ cdef tuple by_name(Plan plan, Leaf* leaf, object value, Category category):
     cdef tuple names = <tuple>leaf.field_names
     cdef bint is_mapping = category == DICT
     if not is_mapping and <PyObject*>Py_TYPE(value) != leaf.known_class:
-        if type(value) is tuple or category not in (SEQUENCE, OTHER):
+        if type(value) is tuple or category not in (SEQUENCE, OTHER, NAME):  # An enum may be a dataclass.
             return None
         is_mapping = isinstance(value, Mapping)
         if not is_mapping:

@@ -1,5 +1,6 @@
 """An enum takes an enumerator's name, or a Python enum's member of that name."""
 
+import dataclasses
 import enum
 import pickle
 
@@ -70,3 +71,9 @@ def test_a_plain_integer_takes_no_name():
 def test_a_pickled_signature_has_the_enumerators():
     signature = pickle.loads(pickle.dumps(kernel("edges::modes").signature))
     assert signature[1].enumerators == {"clamp": -3, "wrap": 5}
+
+
+def test_a_member_that_is_a_dataclass_still_fills_a_struct():
+    rules = dataclasses.make_dataclass("Rules", ["modes", "maybe"])
+    presets = enum.Enum("Presets", {"wrapping": ((5, 5), None)}, type=rules)
+    assert kernel("edges::rules").pack(None, presets.wrapping)[1][:2] == b"\5\5"
