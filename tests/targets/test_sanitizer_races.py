@@ -100,6 +100,7 @@ __global__ void atomics(int* y, int how) {
   if (how == 7) { atomicAdd(y, 1); if (T == 63 && B == 2) y[1] = *y; }
   if (how == 8) { if (T + B == 0) *y = 0; atomicAdd(y, 1); }
   if (how == 9) { if (*y < 1000) atomicAdd(y, 1); }
+  if (how == 10) for (int i = 0; i < 2; ++i) atomicMax(y + B, T), y[9 + B * 64 + T] = y[B], __syncthreads();
 }
 
 __device__ unsigned tickets;
@@ -267,6 +268,11 @@ def test_atomics_do_not_race(run, how, expected):
 def test_atomics_race_with_plain_accesses_and_outside_their_scope(run, how, advice):
     with pytest.raises(cm.LaunchError, match=rf"(?s)a race on y\[0\].*an atomic update.*{advice}"):
         run("atomics", 3, how)
+
+
+def test_a_read_before_a_barrier_is_no_guess_for_an_atomic_after_it(run):
+    with pytest.raises(cm.LaunchError, match=r"a race on y\[0\]"):
+        run("atomics", 1, 10)
 
 
 @pytest.mark.parametrize("kernel", ["last_plain", "last_volatile"])

@@ -1,5 +1,4 @@
-// The compiler does not announce what memcpy and its kin touch, so a sanitized kernel gets these in their
-// place.
+// The compiler does not announce what memcpy and its kin touch, so a sanitized kernel gets its own.
 #pragma once
 
 #include <string.h>

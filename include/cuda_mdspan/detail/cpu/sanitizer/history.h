@@ -39,6 +39,12 @@ struct record {
   }
 };
 
+// The first lane of each record is one that races.
+struct race {
+  std::uintptr_t address;
+  record first, second;
+};
+
 class history {
 public:
   // A cell holds the number of its newest record. This bit of it says that the word has only been read, and

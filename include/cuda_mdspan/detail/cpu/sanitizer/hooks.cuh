@@ -1,5 +1,4 @@
-// What a sanitized kernel tells the sanitizer, beyond the calls that -fsanitize=thread puts before each
-// access.
+// What a sanitized kernel tells the sanitizer, beyond the calls that -fsanitize=thread adds.
 #pragma once
 
 #include <stddef.h>

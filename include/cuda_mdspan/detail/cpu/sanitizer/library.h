@@ -6,8 +6,7 @@
 
 namespace cuda_mdspan::detail::cpu {
 
-// Inlined into a hook, it finds the kernel's call of that hook. A library's constructors run outside any
-// launch.
+// Inlined into a hook, it finds the kernel's call of that hook. Constructors may run outside any launch.
 [[gnu::always_inline]] inline void announce(const volatile void* address, std::size_t size, unsigned traits) {
   const auto at = reinterpret_cast<std::uintptr_t>(address);
   if (at - reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa()) >= stack_headroom && sanitizer::running) {

@@ -36,6 +36,11 @@ struct standpoint {
 
   deed as_deed() const { return {time, 1u << thread % 32, thread / 32}; }
 
+  // Whether its thread is among those of a deed of its block.
+  bool took_part(const deed& other) const {
+    return other.warp == thread / 32 && other.lanes >> thread % 32 & 1;
+  }
+
   // The lanes of `other` that do not come before it.
   unsigned unordered(const deed& other) const {
     if (other.time < barrier) {

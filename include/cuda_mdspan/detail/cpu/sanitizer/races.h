@@ -1,18 +1,9 @@
 // Compares an access to one word with that word's history, and adds it.
 #pragma once
 
-#include <optional>
-#include <unordered_set>
-
-#include <cuda_mdspan/detail/cpu/sanitizer/history.h>
+#include <cuda_mdspan/detail/cpu/sanitizer/guesses.h>
 
 namespace cuda_mdspan::detail::cpu {
-
-// The first lane of each record is one that races.
-struct race {
-  std::uintptr_t address;
-  record first, second;
-};
 
 class race_finder {
 public:
@@ -86,31 +77,35 @@ public:
   unsigned access(const area& place, std::uintptr_t word, unsigned bytes, unsigned traits, int site) {
     const standpoint& here = order.here();
     record own = make_record(bytes, traits, site);
-    own.is_settled = true, own.is_alone = !(traits & is_for_block);
+    own.is_settled = true, own.is_alone = !(traits & is_for_block) && !(place.traits & area::shared);
     const moment block = start_of_block(here.time);
-    unsigned written = 0, known = 0, warps = 0, from_other_blocks = 0;
-    bool is_implied = false;
+    unsigned written = 0, from_other_blocks = 0;
+    unsigned known = 0;      // the bytes of stores that come before this access
+    unsigned warps = 0;      // that have done the like since the last barrier
+    bool is_implied = false; // Whatever races with this access races with one that is kept.
     std::optional<race> with_store;
     history_.walk(place.cell(word), bytes, since(place), [&](record& other) {
       const bool covers = (bytes & ~other.bytes) == 0;
       written |= other.traits & writes ? other.bytes : 0;
       if (own.conflicts_with(other)) {
         own.is_alone = false, own.is_settled &= block <= other.time && other.time < here.barrier;
-        if (traits & compares && other.traits == reads && is_own(other)) {
-          guesses_.insert(other.site);
+        if (traits & compares) {
+          guesses_.confirm(other, here);
         }
         const unsigned lanes = unordered(word, other, own);
         if (other.is_store() && !(traits & writes)) {
           known |= lanes != other.lanes ? other.bytes : 0;
-          // Whatever races with this read races with the thread's own store too.
-          is_implied |= covers && other.time == here.time && is_own(other);
+          is_implied |= covers && other.time == here.time && here.took_part(other.as_deed());
           if (lanes && (other.bytes & bytes & ~known)) {
             with_store = make_race(word, other, lanes, own);
           }
+        } else if (lanes && guesses::candidate(other, own)) {
+          guesses_.suspect(make_race(word, other, lanes, own));
         } else if (lanes) {
-          judge(make_race(word, other, lanes, own));
+          found = make_race(word, other, lanes, own);
         }
       } else if (other.traits == traits) {
+        // Any thread is outside one of two warps, so two of them stand for all.
         if (warps & (warps - 1) && other.time >= here.barrier && other.bytes == bytes) {
           other.lanes = 0;
         }
@@ -126,7 +121,7 @@ public:
       found = with_store;
     }
     if (traits & compares) {
-      confirm_guess(word);
+      guesses_.confirm(word, here);
     }
     if (place.traits & area::unwritten && bytes & ~written) {
       own.is_settled = own.is_alone = false;
@@ -150,7 +145,7 @@ public:
       return;
     }
     unsigned from_other_blocks = 0;
-    bool has_twin = false;
+    bool has_twin = false; // an unordered store of the same value
     std::optional<race> with_read;
     history_.walk(place.cell(word), bytes, since(place), [&](record& other) {
       const bool is_same = other.is_store() && !(other.bytes & changed);
@@ -169,6 +164,7 @@ public:
         other.bytes &= ~bytes;
       }
     });
+    // A read that follows a twin finds the same value either way.
     if (with_read && (changed || !has_twin)) {
       found = with_read;
     }
@@ -193,24 +189,11 @@ public:
   }
 
   // When the launch is over, a suspect that has not turned out to be a guess is a race.
-  void conclude() {
-    for (auto at = suspects_.begin(); at != suspects_.end() && !found; ++at) {
-      if (!guesses_.count(at->site)) {
-        found = at->first;
-      }
-    }
-  }
+  void conclude() { found = guesses_.first_unconfirmed(); }
 
 private:
-  // The other blocks whose reads or atomics of a word are kept. Only flags can order some and not all of
-  // them.
+  // How many like accesses by earlier blocks a word keeps. Only flags can order some and not all of them.
   static constexpr unsigned most_from_other_blocks = 4;
-
-  // A plain read that races with an atomic. A loop around a compare-and-swap starts with such a guess.
-  struct suspect {
-    int site;
-    race first, last;
-  };
 
   record make_record(unsigned bytes, unsigned traits, int site) const {
     const deed now = order.here().as_deed();
@@ -228,22 +211,10 @@ private:
     return place.traits & area::shared ? start_of_block(order.here().time) : 0;
   }
 
-  bool is_own(const record& other) const {
-    const deed now = order.here().as_deed();
-    return other.time >= start_of_block(now.time) && other.warp == now.warp && other.lanes & now.lanes;
-  }
-
   // Whether they differ only in their lanes.
   static bool is_alike(const record& one, const record& other) {
     return one.time == other.time && one.site == other.site && one.warp == other.warp &&
            one.bytes == other.bytes && one.traits == other.traits;
-  }
-
-  static const record* guess_in(const record& one, const record& other) {
-    const auto is_guess = [](const record& read, const record& atomic) {
-      return read.traits == reads && atomic.traits & is_atomic;
-    };
-    return is_guess(one, other) ? &one : is_guess(other, one) ? &other : nullptr;
   }
 
   // The lanes of `other` that do not come before `own`, with which it conflicts.
@@ -251,7 +222,7 @@ private:
     if (!order.here().unordered(other.as_deed())) {
       return 0;
     }
-    if (const record* guess = guess_in(own, other); guess && guesses_.count(guess->site)) {
+    if (const record* read = guesses::candidate(own, other); read && guesses_.is_confirmed(*read)) {
       return 0;
     }
     if (other.traits & writes && other.traits & is_atomic) {
@@ -277,34 +248,9 @@ private:
     }
   }
 
-  void judge(const race& conflict) {
-    const record* guess = guess_in(conflict.first, conflict.second);
-    if (!guess) {
-      found = conflict;
-      return;
-    }
-    const auto has_site = [&](const suspect& each) { return each.site == guess->site; };
-    if (const auto known = std::find_if(suspects_.begin(), suspects_.end(), has_site);
-        known != suspects_.end()) {
-      known->last = conflict;
-    } else {
-      suspects_.push_back({guess->site, conflict, conflict});
-    }
-  }
-
-  void confirm_guess(std::uintptr_t word) {
-    for (const suspect& each : suspects_) {
-      if (each.last.address / 4 == word / 4 && is_own(*guess_in(each.last.first, each.last.second))) {
-        guesses_.insert(each.site);
-      }
-    }
-  }
-
   history history_;
   std::unordered_map<std::uintptr_t, deed> observers_; // the last of each word
-  std::unordered_set<int>
-      guesses_; // The sites of plain reads whose thread went on to compare atomically there.
-  std::vector<suspect> suspects_;
+  guesses guesses_;
 };
 
 } // namespace cuda_mdspan::detail::cpu
