@@ -38,6 +38,7 @@ __global__ void partial_sums(const float* x, float* y, int n, int by) {
   }
 }
 __global__ void ramp(view<float, 1> y, long long a, long long b, long long c) { EACH(y.extent(0)) y(i) = i; }
+__global__ void count_up(shaped<float, 'n'> y, int n, const float* first) { EACH(n) y(i) = *first + i; }
 __global__ void geometry(shaped<const float, 'n'> x, unsigned* out, int by) {
   if (threadIdx.x + blockIdx.x + blockIdx.y == 0) out[0] = gridDim.x, out[1] = gridDim.y, out[2] = blockDim.x;
 }

@@ -221,6 +221,9 @@ cdef Fixed fix_argument(Call call, int index):
         fixed.owners, fixed.is_array = call.reader.owners + owners_of(argument), True
         fixed.category, fixed.array = argument.category, argument.array
         fixed.is_written = argument.leaf != NULL and argument.leaf.writable
-        if argument.origin != GIVEN_ARRAY and (<Output>argument.output).has_names:
-            fixed.rule = (<Output>argument.output).shape
+        if argument.origin != GIVEN_ARRAY:
+            fixed.rule = (<Output>argument.output).shape if (<Output>argument.output).has_names else ()
+            fixed.integer_symbols = [
+                each.symbol for each in call.extents
+                if each.argument != NO_ARGUMENT and call.arguments[each.argument].leaf.integer_symbol == each.symbol]
     return fixed

@@ -216,10 +216,12 @@ cdef int complete(Call call) except -1:
 
 
 cdef int check_recorded_results(Call call) except -1:
-    """Hold the results that a graph allocated once to their shapes' expressions, which an input may have changed."""
+    """Hold the results that a graph allocated once to what they were sized by, which an input may have changed."""
     for index in range(call.count):
         argument = &call.arguments[index]
         if argument.category == FIXED and (<Fixed>argument.value).rule is not None:
+            for symbol in (<Fixed>argument.value).integer_symbols:  # The result may now be a name's plain use.
+                find_integer(call, symbol)
             for axis, extent in enumerate((<Fixed>argument.value).rule):
                 if type(extent) is str:
                     check_extent(call, symbol_of(extent), index, argument.array.shape[axis])

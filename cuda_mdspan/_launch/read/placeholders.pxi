@@ -88,7 +88,9 @@ cdef class Fixed(Described):
     cdef bint is_array, is_written
     cdef void* slot  # The input that it belongs to, or NULL.
     cdef Category category  # of `source`
-    cdef tuple rule  # For a result, the shape that its `output` gave, if that has names.
+    # For a result, the shape that its `output` gave if that has names, and the symbols whose values integers gave.
+    cdef tuple rule
+    cdef list integer_symbols
 
     @property
     def is_on_host(self):

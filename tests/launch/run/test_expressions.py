@@ -242,7 +242,7 @@ def test_a_graph_refuses_an_input_that_would_change_a_shape(target, xp):
     with cm.Graph() as graph:
         x, by, count = graph.input(floats(7, xp=xp)), graph.input(4), graph.input(6)
         y = sums[1, 8, graph](x, cm.output(), 7, by)
-        z = kernel("ramp", target)[1, 8, graph](cm.output("a/2"), count, 0, 0)
+        z = kernel("ramp", target)[1, 8, graph](cm.output("a/2", fill=xp.zeros(3, np.float32)), count, 0, 0)
         for _ in range(2):
             with pytest.raises(cm.ArgumentError, match=r"needs cdiv\(n, by\) = 3, .* has 2 there"):
                 by.set(3)
@@ -253,6 +253,17 @@ def test_a_graph_refuses_an_input_that_would_change_a_shape(target, xp):
         x.set(floats(7, xp=xp) + 1), by.set(5), count.set(7)
         graph.launch()
         assert y.tolist() == [15, 13]
+
+
+def test_an_integer_sizes_a_result_that_alone_has_its_name_and_a_graph_holds_it_to_that(target, xp):
+    count_up, zero = kernel("count_up", target), floats(1, xp=xp)
+    assert [len(count_up.forall("n")(cm.output(), n, zero)) for n in (2, 2, 5)] == [2, 2, 5]
+    with cm.Graph() as graph:
+        y = count_up[1, 8, graph](cm.output(), n := graph.input(3), zero)
+        with pytest.raises(cm.ArgumentError, match=r"argument 2 \(n\) .* needs n = 3, as in argument 1"):
+            n.set(4)
+        graph.launch()
+        assert to_numpy(y).tolist() == [0, 1, 2]
 
 
 def test_a_variant_computes_the_same_shapes(target, xp):
