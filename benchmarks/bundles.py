@@ -36,14 +36,14 @@ STYLES = [
       transform(y, [](T a) {{ return a + {0}; }}, x);
     }}""",
 ]
-KERNELS = [STYLES[number % len(STYLES)].format(number) for number in range(15)]
+COUNT = 15
 X = np.ones((32, 32), np.float32)
-#: How many kernels share a file.
-LAYOUTS = {"a file for each kernel": 1, "one file": len(KERNELS)}
+#: How many kernels share a file, and their styles. One file with no template is the quickest from source.
+LAYOUTS = {"a file for each kernel": (1, STYLES), "one file, no templates": (COUNT, STYLES[:2])}
 
 
-def build(source: Path, numbers: range) -> None:
-    source.write_text(PREAMBLE + "\n".join(KERNELS[number] for number in numbers))
+def build(source: Path, numbers: range, styles: list[str]) -> None:
+    source.write_text(PREAMBLE + "\n".join(styles[number % len(styles)].format(number) for number in numbers))
     module = cm.Module.from_file(source)
     for number in numbers:
         module.get_kernel(f"k{number}").specialize(X, cm.output())
@@ -53,8 +53,8 @@ def build(source: Path, numbers: range) -> None:
 def use(folder: Path, suffix: str, each: int) -> None:
     """Do as the library's import would, and launch each kernel."""
     make = cm.Module.load if suffix == "zip" else cm.Module.from_file
-    modules = [make(folder / f"{first}.{suffix}") for first in range(0, len(KERNELS), each)]
-    for number in range(len(KERNELS)):
+    modules = [make(folder / f"{first}.{suffix}") for first in range(0, COUNT, each)]
+    for number in range(COUNT):
         y = modules[number // each].get_kernel(f"k{number}").grid_stride()(X, cm.output())
         assert (y == 1 + number).all()
 
@@ -65,11 +65,11 @@ def time_process(folder: str, suffix: str, each: int) -> float:
 
 
 def run() -> Iterator[Result]:
-    for case, each in LAYOUTS.items():
+    for case, (each, styles) in LAYOUTS.items():
         with tempfile.TemporaryDirectory() as folder:
-            groups = [range(first, first + each) for first in range(0, len(KERNELS), each)]
-            with multiprocessing.get_context("spawn").Pool() as pool:
-                pool.starmap(build, [(Path(folder, f"{group[0]}.cu"), group) for group in groups])
+            groups = [range(first, first + each) for first in range(0, COUNT, each)]
+            with multiprocessing.get_context("spawn").Pool(min(len(groups), os.cpu_count() or 1)) as pool:
+                pool.starmap(build, [(Path(folder, f"{group[0]}.cu"), group, styles) for group in groups])
             source = time_process(folder, "cu", each)
             bundled = statistics.median(time_process(folder, "zip", each) for _ in range(ROUNDS))
         yield Result("15 kernels", f"from source, {case}", source, "s", 1, "source")

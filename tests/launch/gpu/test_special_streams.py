@@ -8,7 +8,7 @@ from cuda import core
 from gate import held
 from kernels import kernel
 from stand_in import DeviceArray, green_stream, launches, new_stream
-from support import module
+from support import module, needs_cuda
 
 import cuda_mdspan as cm
 
@@ -132,6 +132,7 @@ def test_torchs_generic_stream_is_launched_on(cupy, torch):
 
 
 @pytest.mark.gpu
+@needs_cuda(13)
 def test_a_kernel_with_block_size_and_a_cluster_runs_as_in_cuda_core(cupy, device):
     if device.compute_capability < (9, 0):
         pytest.skip("needs clusters")
