@@ -33,6 +33,7 @@ class Function:
     waits: list[Callable[[str], None]]
     launched_on: int
     level: int
+    thread_bytes: int
     find_variant: Callable[..., Function | None]
     def __init__(self, name: str, signature: Signature) -> None: ...
     @property

@@ -41,8 +41,10 @@ cdef inline int fit_block(Geometry* geometry, str name, int max_threads) except 
     return 0
 
 
-cdef int64_t whole_waves(const Geometry* geometry, int64_t resident_blocks, int64_t element_size) noexcept:
+cdef int64_t whole_waves(
+    const Geometry* geometry, int64_t resident_blocks, int64_t element_size, int64_t thread_bytes
+) noexcept:
     """The blocks for a grid-stride loop on a GPU: a multiple of those that can run at once."""
-    cdef int64_t each = max(BYTES_PER_THREAD // (element_size if element_size else 4), 1)
+    cdef int64_t each = max(thread_bytes // (element_size if element_size else 4), 1)
     cdef int64_t waves = geometry.count[0] // (resident_blocks * block_threads(geometry) * each)
     return resident_blocks * min(max(waves, 1), MOST_WAVES)

@@ -166,7 +166,7 @@ cdef class GpuFunction(Function):
         if geometry.shared > loaded.shared_allowed:
             loaded.shared_allowed = self.allow_shared(device, geometry.shared)
         if geometry.sizing == GRID_STRIDE:
-            most = whole_waves(geometry, self.count_resident(geometry, device), self.plan.widest)
+            most = whole_waves(geometry, self.count_resident(geometry, device), self.plan.widest, BYTES_PER_THREAD)
         if geometry.sizing != GIVEN:
             self.fit_grid(geometry, most)
         if geometry.cluster[0] or geometry.cooperative or geometry.priority or loaded.has_fixed_cluster:
