@@ -81,6 +81,10 @@ __global__ void cheat(job work, int how) {
   if (how == 2) kept[3] = 1;
 }
 
+__global__ void gather(const float* const* xs, const job* jobs, long long i) {
+  jobs[T].y[T] = xs[T][i] + jobs[T].x[i];
+}
+
 struct shape { __device__ virtual float area() const { return 2; } };
 __global__ void ordinary(float* y, cuda_mdspan::sampler<float, 1> texture, int i) {
   float local[20000];
@@ -193,8 +197,21 @@ class TestOutside:
         poke, y = module.get_kernel("poke"), np.zeros(1000, np.float32)
         poke[1, 1](y.ctypes.data, 999, 0)
         assert y[999] == 1
-        assert "a race on y[1]" in failure(cm.LaunchError, poke[1, 2], y.ctypes.data, 2, 5)
+        message = failure(cm.LaunchError, poke[1, 2], y.ctypes.data, 2, 5)
+        assert f"a race on the address {y[1:].ctypes.data:#x}:" in message
         assert "at 0x14 is outside the call's arrays" in failure(cm.BoundsError, poke[1, 1], None, 5, 0)
+
+    def test_arrays_and_structs_may_hold_addresses(self, module):
+        gather, xs, y = (
+            module.get_kernel("gather")[1, 3],
+            [np.ones(9, "f") for _ in range(3)],
+            np.zeros(3, "f"),
+        )
+        table = np.array([x.ctypes.data for x in xs], np.uintp)
+        jobs = np.array([(x.ctypes.data, y.ctypes.data) for x in xs], [("x", np.uintp), ("y", np.uintp)])
+        gather(table, jobs, 8)
+        assert y.tolist() == [2, 2, 2]
+        assert "is outside the call's arrays" in failure(cm.BoundsError, gather, table, jobs, 1 << 40)
 
     def test_the_gaps_of_a_view_are_outside_it(self, module):
         parent, poke = np.zeros((4, 10), np.float32), module.get_kernel("poke_view")[1, 1]

@@ -20,9 +20,8 @@ cdef list list_passed(Call call, set unfilled=None):
     A graph passes its results as it does any array, and so gives the offsets of those that are `unfilled`.
     """
     return [(each.position, each.offset - call.plan.leaves[each.position].offset, <object>each.leaf.source,
-             describe_array(&each.array) if each.outcome == READ else None,
-             each.origin == RESULT or each.offset in (unfilled or ()))
-            for each in call.arguments.data()[:call.count] if each.leaf.takes_array]
+             describe_array(&each.array), each.origin == RESULT or each.offset in (unfilled or ()))
+            for each in call.arguments.data()[:call.count] if each.outcome == READ]
 
 
 cdef class Function:

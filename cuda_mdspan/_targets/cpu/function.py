@@ -99,7 +99,7 @@ class CpuFunction(Function):
     def execute_sanitized(self, shape: limits.Shape, arguments: int, *arrays: Any) -> None:
         """Run as `execute` does. The `arrays` are those of `Sanitizer.list_areas`."""
         assert self._sanitizer
-        areas = self._sanitizer.list_areas(self.plan.signature, shape, arguments, *arrays)
+        areas = self._sanitizer.list_areas(shape, arguments, *arrays)
         run = functools.partial(self._runner.run, self._entry, arguments, shape)
         if report := self._sanitizer.watch(self.name, shape, areas, run):
             raise self.explain(bytes(report))

@@ -25,9 +25,9 @@ from cuda_mdspan._targets.cpu import build, diagnostics
 from cuda_mdspan._targets.cpu.compiler import host_compiler
 from cuda_mdspan._targets.cpu.function import CpuFunction, max_shared_bytes
 from cuda_mdspan._targets.cpu.library import Library
-from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, FIND_DYNAMIC_SHARED, ObjectFile, Resources
+from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, FIND_DYNAMIC_SHARED, ObjectFile
 from cuda_mdspan._targets.cpu.runner import Entry, runner_for
-from cuda_mdspan._targets.cpu.sanitizer.areas import library_areas
+from cuda_mdspan._targets.cpu.sanitizer.areas import Area, library_areas
 from cuda_mdspan._targets.cpu.sanitizer.launches import Sanitizer
 from cuda_mdspan._targets.cpu.sanitizer.library import LINK_FLAGS, library_for
 from cuda_mdspan._targets.cpu.sanitizer.places import Places
@@ -63,7 +63,7 @@ class CpuTarget:
         self._linked = [each for each in link if isinstance(each, Source)]
         self._compiler = host_compiler()
         self.runner = runner_for(self._compiler)
-        self._sanitizer = library_for(self._compiler) if sanitize else None
+        self.sanitizer = library_for(self._compiler) if sanitize else None
         self.max_shared = max_shared_bytes(str(options.get("arch", DEFAULT_ARCH)))
         # The compiler quotes a line, and a debugger shows it, only from a file.
         self._paths = {each: each.shown_name({"lineinfo": True}) for each in (source, *self._linked)}
@@ -132,8 +132,8 @@ class CpuTarget:
     def _link(self, code: bytes) -> Library:
         aliases = [f'-Wl,--defsym="{name}"={DYNAMIC_SHARED}' for name in _read(code).dynamic_shared_arrays()]
         inputs, flags = [code, self.runner.code], [*aliases, "-Wl,--wrap=exit"]
-        if self._sanitizer:
-            inputs, flags = [*inputs, self._sanitizer.code], [*flags, *LINK_FLAGS]
+        if self.sanitizer:
+            inputs, flags = [*inputs, self.sanitizer.code], [*flags, *LINK_FLAGS]
         with handling(Rejected, lambda error: CompileError(self._did_not_link(error))):
             linked = build.link(self._compiler, self._source.name, inputs, flags)
         debug = bool(self._options.get("debug"))
@@ -146,24 +146,11 @@ class CpuTarget:
         pointer = library.address(f"cuda_mdspan_invoker_{number}")
         return ctypes.c_size_t.from_address(pointer).value
 
-    def sanitize(
-        self, code: bytes, library: Library, symbol: str, needs: Resources, probe: Compiled, number: int
-    ) -> Sanitizer | None:
-        """Make a kernel's sanitizer, if the module has one."""
-        if not self._sanitizer:
-            return None
-
-        @functools.cache
-        def load_types() -> dwarf.Unit | None:
-            kernel = [*probe.symbols][number]
-            with handling(CompileError):
-                return dwarf.Unit(self.compile([kernel], "", headers_for([kernel]), debug=True).code)
-            return None
-
-        constants = {name for name, is_read_only in _read(code).variables().items() if is_read_only}
-        variables, places = [*library_areas(library, constants)], Places(load_types, needs.dynamic_shared)
-        locate = functools.partial(self.locate, library)
-        return Sanitizer(self._sanitizer, library, library.address(symbol), needs, variables, places, locate)
+    def read_types(self, kernel: str) -> dwarf.Unit | None:
+        """Compile a kernel, given by its address, for its debug information."""
+        with handling(CompileError):
+            return dwarf.Unit(self.compile([kernel], "", headers_for([kernel]), debug=True).code)
+        return None
 
     def locate(self, library: Library, calls: Sequence[int]) -> str:
         """Find the innermost line of a backtrace that is not in a header of the system's, CUDA's or ours."""
@@ -198,7 +185,13 @@ class CpuImage:
         shared = library.address(FIND_DYNAMIC_SHARED) if needs.dynamic_shared else None
         entry = Entry(target.find_invoker(probe, number), library.address(symbol), shared)
         locate = functools.partial(target.locate, library)
-        sanitizer = target.sanitize(self._code, library, symbol, needs, probe, number)
+        sanitizer = None
+        if target.sanitizer:
+            read_types = functools.cache(functools.partial(target.read_types, [*probe.symbols][number]))
+            places = Places(read_types, needs.dynamic_shared)
+            sanitizer = Sanitizer(
+                target.sanitizer, library, entry.kernel, signature, needs, self._variables, places, locate
+            )
         function = CpuFunction(
             name, signature, needs, target.max_shared, target.runner, entry, locate, sanitizer
         )
@@ -208,6 +201,10 @@ class CpuImage:
             analysis = self._analyze(tuple(probe.symbols))
             function.plan.habits = functools.partial(analysis.habits, [*probe.symbols][number])
         return function
+
+    @functools.cached_property
+    def _variables(self) -> list[Area]:
+        return [*library_areas(self._library, _read(self._code).variables())]
 
     def outline(self, symbol: str) -> Outline:
         return Outline()

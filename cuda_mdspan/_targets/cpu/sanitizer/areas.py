@@ -2,7 +2,7 @@
 
 import ctypes
 import enum
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from cuda_mdspan._targets.cpu.library import Library
 from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, THREAD_LOCAL
 
 _WRITABLE_SECTION, _LOADED_SECTION = 1, 2
-_BARE_BYTES = 1 << 32  # The most that lies behind a bare address.
 # These say whether a variable's constructor has run.
 _GUARDS = ("_ZGV", "__tls_guard")
 
@@ -87,15 +86,6 @@ def array_area(
     return Area(start, size, traits, "", array, name, leaf)
 
 
-def extend(bare: Area, others: Iterable[Area]) -> Area:
-    """Make an array of all that follows a bare address, up to the next of the `others`."""
-    assert bare.leaf
-    size = min([_BARE_BYTES, *(each.start - bare.start for each in others if each.start > bare.start)])
-    element = bare.leaf.element._replace(size=max(bare.leaf.element.size, 1))
-    array = ArrayInfo(bare.start, element, (size // element.size,), (element.size,), -1, 0)
-    return bare._replace(size=size, array=array)
-
-
 def _pieces(array: ArrayInfo) -> tuple[int, list[tuple[int, int]]]:
     """Return the size of an array's dense pieces, and the stride and extent of each axis that they lie along.
 
@@ -129,7 +119,7 @@ def _needed_of_element(element: Element) -> bytes:
     return b"\1".ljust(element.size, b"\1" if is_known else b"\0")
 
 
-def library_areas(library: Library, constants: Container[str]) -> Iterator[Area]:
+def library_areas(library: Library, is_constant: Mapping[str, bool]) -> Iterator[Area]:
     """List a library's variables. Its unnamed constants, such as strings, are areas by the section."""
     for section in elf.sections(library.code):
         is_fixed = not section.flags & _WRITABLE_SECTION or section.name == ".data.rel.ro"
@@ -137,7 +127,7 @@ def library_areas(library: Library, constants: Container[str]) -> Iterator[Area]
             yield Area(library.base + section.address, section.size, Traits.NONE)
     for symbol in elf.symbols(library.code):
         if symbol.type == elf.OBJECT and symbol.section.name in (".data", ".bss"):
-            traits = Traits.NONE if symbol.name in constants else _traits_of(symbol, WRITTEN_BY_THREADS)
+            traits = Traits.NONE if is_constant.get(symbol.name) else _traits_of(symbol, WRITTEN_BY_THREADS)
             yield Area(library.base + symbol.value, symbol.size, traits, symbol.name)
 
 

@@ -143,7 +143,7 @@ def _outside(scene: Scene, found: Finding) -> str:
     if not area or distance(area) > _NEAR:
         return (
             f"{access} at {found.address:#x} is outside the call's arrays, {where}.\n"
-            "Check the pointer and its index. If it is read from an array or an integer, pass its array too."
+            "Check the pointer and its index. If it was cast from an integer, pass it as a pointer."
         )
     name, advice = scene.places.name(area), "Check the index, and the guard for the last block."
     place, size = scene.places.element(area, found.address), f"has {area.size} bytes"

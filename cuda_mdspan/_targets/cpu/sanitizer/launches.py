@@ -15,6 +15,7 @@ from cuda_mdspan._targets.cpu.faults import Report
 from cuda_mdspan._targets.cpu.library import Library
 from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED, FIND_DYNAMIC_SHARED, Resources
 from cuda_mdspan._targets.cpu.sanitizer import areas, findings
+from cuda_mdspan._targets.cpu.sanitizer.addresses import bare_areas, pointer_offsets, read_pointer
 from cuda_mdspan._targets.cpu.sanitizer.areas import Area, NativeArea, Traits
 from cuda_mdspan._targets.cpu.sanitizer.findings import Finding
 from cuda_mdspan._targets.cpu.sanitizer.library import SanitizerLibrary
@@ -29,7 +30,7 @@ class _Passed(NamedTuple):
     position: int
     offset: int
     leaf: Parameter
-    array: ArrayInfo | None  #: None for a bare address
+    array: ArrayInfo
     is_unfilled: bool
 
 
@@ -41,28 +42,30 @@ class Sanitizer:
         own: SanitizerLibrary,
         library: Library,
         address: int,
+        signature: Signature,
         needs: Resources,
         variables: Sequence[Area],
         places: Places,
         locate: Callable[[Sequence[int]], str],
     ) -> None:
         self._own, self._address, self._variables = own, address, variables
-        self._places, self._locate = places, locate
+        self._signature, self._places, self._locate = signature, places, locate
+        self._pointers = [
+            (at, offset) for at, each in enumerate(signature) for offset in pointer_offsets(each)
+        ]
         self._static_shared = areas.shared_areas(library, needs.static_shared)
         self._has_dynamic_shared = bool(needs.dynamic_shared)
         self._find_shared = ctypes.CFUNCTYPE(ctypes.c_size_t)(library.address(FIND_DYNAMIC_SHARED))
 
     def list_areas(
         self,
-        signature: Signature,
         shape: Shape,
         arguments: int,
         passed: Sequence[tuple[Any, ...]],
         stored: Sequence[tuple[str, ArrayInfo, bool]],
     ) -> list[Area]:
         """List what a launch may touch. `stored` has the variables' arrays, and whether each is writable."""
-        given = [_passed_area(signature, _Passed(*each), arguments) for each in passed]
-        known = [each for each in given if each.array]
+        known = [_passed_area(self._signature, _Passed(*each), arguments) for each in passed]
         for name, array, is_written in stored:
             known.append(areas.array_area(array, _traits(is_written), functools.partial(str, name)))
         origin = self._find_shared()  # It differs between the host's threads.
@@ -70,7 +73,8 @@ class Sanitizer:
         if self._has_dynamic_shared:
             known.append(Area(origin, shape.shared, areas.SHARED_MEMORY, DYNAMIC_SHARED))
         known += self._variables
-        return known + [areas.extend(each, known) for each in given if each.start and not each.array]
+        pointers = [read_pointer(arguments, *each) for each in self._pointers]
+        return known + bare_areas(pointers, known)
 
     def watch(
         self, kernel: str, shape: Shape, known: Sequence[Area], run: Callable[[int], Report | None]
@@ -101,12 +105,9 @@ def _passed_area(signature: Signature, passed: _Passed, arguments: int) -> Area:
     """Find an array by the address that the kernel gets, since XLA chooses that after the call is checked."""
     position, offset, leaf, array, is_unfilled = passed
     handle, origin = (leaf.mapping.handle, leaf.mapping.origin) if leaf.mapping else (Field(), Field())
-    parameter = (ctypes.c_size_t * len(signature)).from_address(arguments)[position]
-    address = ctypes.c_size_t.from_address(parameter + offset + handle.offset).value
+    address = read_pointer(arguments, position, offset + handle.offset)
     traits = _traits(leaf.writable) | (Traits.UNWRITTEN if is_unfilled else Traits.NONE)
     name: Callable[[], str] = functools.partial(_name_of, signature, passed)
-    if not array:
-        return Area(address, 0, traits, name=name, leaf=leaf)
     if origin.size and all(array.shape):  # The handle is the lowest element.
         address += array.address - array.span()[0]
     return areas.array_area(array._replace(address=address), traits, name, leaf)

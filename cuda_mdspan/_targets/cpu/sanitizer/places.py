@@ -21,19 +21,19 @@ class Places:
             return area.name()
         if area.symbol == DYNAMIC_SHARED:
             return _short(self._externs[0]) if len(self._externs) == 1 else "dynamic shared memory"
-        return _short(area.symbol) or "the module's constants"
+        return _short(area.symbol)
 
     def element(self, area: Area, address: int) -> str:
         """Spell the element at an address, which may lie past either end of the area."""
         name, offset = self.name(area), address - area.start
-        if area.array:
+        if area.array and (area.array.shape or 0 <= offset < area.size):
             index, within = _unravel(area.array, address)
             fields = _field_at(area.leaf.record, within) if area.leaf and area.leaf.record else ""
             return name + (f"[{', '.join(map(str, index))}]" if index else "") + fields
         declared = self._type(area)
         if declared and (declared.tag == Tag.ARRAY or 0 <= offset < area.size):
             return name + _member_at(declared, offset)
-        return f"byte {offset} of {name}"
+        return f"byte {offset} of {name}" if name else f"the address {address:#x}"
 
     def _type(self, area: Area) -> Entry | None:
         if not area.symbol or not (unit := self._load()):
