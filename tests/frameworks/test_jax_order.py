@@ -19,9 +19,9 @@ __device__ void store(const float* x, float* to) {
   for (volatile int i = 0; i < 1000000; i = i + 1) {}
   *to = *x;
 }
-__global__ void put_at(const float* x, float* to, float*) { store(x, to); }
-__global__ void put_in_struct(const float* x, Place to, float*) { store(x, to.address); }
-__global__ void put_in_variable(const float* x, int, float*) { store(x, place); }
+__global__ void put_at(const float* x, float* to, float* y) { store(x, to), *y = 0; }
+__global__ void put_in_struct(const float* x, Place to, float* y) { store(x, to.address), *y = 0; }
+__global__ void put_in_variable(const float* x, int, float* y) { store(x, place), *y = 0; }
 """
 READER = "__global__ void get_at(const float*, const float* from, float* y) { *y = *from; }"
 

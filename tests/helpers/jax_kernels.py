@@ -63,7 +63,7 @@ using input = cuda_mdspan::shaped<const float, 'm', 'n'>;
 __device__ float kept;
 __device__ int count;
 __device__ void dawdle() { for (volatile int i = 0; i < 1000000; i = i + 1) {} }
-__global__ void put(input x, float*) { dawdle(), kept = x(0, 0); }
+__global__ void put(input x, float* y) { dawdle(), *y = kept = x(0, 0); }
 __global__ void get(input, float* y) { *y = kept; }
 __global__ void add_count(input x, cuda_mdspan::shaped<float, 'm', 'n'> y) {
   dawdle();

@@ -49,7 +49,7 @@ __global__ void store(int* place) { *place = 1; }
 template <int Bytes>
 __device__ char exchange() {
   __shared__ char bytes[Bytes];
-  bytes[threadIdx.x] = 1;
+  bytes[threadIdx.x] = bytes[Bytes - 1 - threadIdx.x] = 1;
   __syncthreads();
   return bytes[Bytes - 1 - threadIdx.x];
 }
@@ -60,7 +60,7 @@ struct Large { char bytes[32768]; };
 __global__ void too_many_bytes(Large) {}
 
 inline __device__ int launches = 0;
-__global__ void tick() { ++launches; }
+__global__ void tick() { atomicAdd(&launches, 1); }
 """
 
 

@@ -199,7 +199,7 @@ class TestOutside:
         assert y[999] == 1
         message = failure(cm.LaunchError, poke[1, 2], y.ctypes.data, 2, 5)
         assert f"a race on the address {y[1:].ctypes.data:#x}:" in message
-        assert "at 0x14 is outside the call's arrays" in failure(cm.BoundsError, poke[1, 1], None, 5, 0)
+        assert "a write of 4 bytes through a null pointer" in failure(cm.BoundsError, poke[1, 1], None, 5, 0)
 
     def test_arrays_and_structs_may_hold_addresses(self, module):
         gather, xs, y = (

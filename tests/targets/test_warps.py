@@ -61,9 +61,9 @@ __global__ void two_counts(int* few, int* many) {
 __global__ void rejoin(unsigned* out, volatile int* scratch) {
   if (threadIdx.x == 7) return;
   const bool is_low = threadIdx.x < 5;
-  if (is_low) *scratch = __activemask();
+  if (is_low) scratch[threadIdx.x] = __activemask();
   const unsigned active = __activemask();
-  if (is_low) *scratch = 2;
+  if (is_low) scratch[threadIdx.x] = 2;
   out[threadIdx.x] = active;
 }
 """
@@ -130,5 +130,5 @@ def test_on_the_cpu_lanes_that_call_one_function_from_two_branches_are_not_activ
 
 def test_on_the_cpu_lanes_are_active_together_again_after_a_branch():
     out = np.zeros(32, "u4")
-    module(WARPS, "cpu").get_kernel("rejoin")[1, 32](out, np.zeros(1, "i4"))
+    module(WARPS, "cpu").get_kernel("rejoin")[1, 32](out, np.zeros(5, "i4"))
     assert out.tolist() == [0xFFFFFF7F * (t != 7) for t in range(32)]

@@ -210,7 +210,7 @@ __global__ void sized(cuda::std::dextents<int, 2> sizes, int* out) { *out = size
 @pytest.mark.parametrize("width", [4, 5])
 def test_a_shape_for_a_pointer_counts_vectors_whatever_its_last_extent(target, shapes, width):
     vectors = module(VECTORS, target).get_kernel("vectors", shapes=shapes)
-    assert vectors[1, 1](cm.output((8, width))).shape == (8, width, 4)
+    assert vectors[1, 1](cm.output((8, width), fill=0)).shape == (8, width, 4)
 
 
 def test_pack_checks_a_result_as_a_launch_does(target):

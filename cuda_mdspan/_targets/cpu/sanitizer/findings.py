@@ -13,7 +13,7 @@ from cuda_mdspan._targets.cpu.objects import DYNAMIC_SHARED
 from cuda_mdspan._targets.cpu.sanitizer.areas import Area, Traits
 from cuda_mdspan._targets.cpu.sanitizer.places import Places
 
-#: An address that is further than this from every array is not named after one.
+#: An address that is further than this from every array, and from 0, is not named after one.
 _NEAR = 1 << 16
 
 
@@ -139,6 +139,8 @@ def _outside(scene: Scene, found: Finding) -> str:
 
     access = f"{_action(found.second)} of {found.size} byte{'s' * (found.size > 1)}"
     where = _where(scene, found.second)
+    if found.address < _NEAR:
+        return f"{access} through a null pointer, {where}."
     area = min((each for each in scene.areas if each.array or each.symbol), key=distance, default=None)
     if not area or distance(area) > _NEAR:
         return (

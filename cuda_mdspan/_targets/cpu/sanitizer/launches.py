@@ -114,5 +114,5 @@ def _passed_area(signature: Signature, passed: _Passed, arguments: int) -> Area:
 
 
 def _name_of(signature: Signature, passed: _Passed) -> str:
-    name = signature.with_names()[passed.position].name or f"argument {passed.position + 1}"
+    name = signature.with_names()[passed.position].name or f"(argument {passed.position + 1})"
     return name + (path_to(signature[passed.position], passed.leaf, passed.offset) or "")
