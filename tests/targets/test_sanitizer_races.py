@@ -101,6 +101,11 @@ __global__ void atomics(int* y, int how) {
   if (how == 8) { if (T + B == 0) *y = 0; atomicAdd(y, 1); }
   if (how == 9) { if (*y < 1000) atomicAdd(y, 1); }
   if (how == 10) for (int i = 0; i < 2; ++i) atomicMax(y + B, T), y[9 + B * 64 + T] = y[B], __syncthreads();
+  if (how == 11) {
+    const int seen = *y;
+    __syncthreads();
+    if (atomicCAS(y, seen, seen + 1) != seen) atomicAdd(y, 1);
+  }
 }
 
 __device__ unsigned tickets;
@@ -270,7 +275,8 @@ def test_atomics_race_with_plain_accesses_and_outside_their_scope(run, how, advi
         run("atomics", 3, how)
 
 
-def test_a_read_before_a_barrier_is_no_guess_for_an_atomic_after_it(run):
+def test_a_read_before_a_barrier_is_a_guess_for_a_swap_and_not_for_a_maximum(run):
+    assert run("atomics", 3, 11)[0] == 192
     with pytest.raises(cm.LaunchError, match=r"a race on y\[0\]"):
         run("atomics", 1, 10)
 

@@ -33,7 +33,8 @@ T update(T* address, [[maybe_unused]] unsigned traits, Change change) {
 }
 
 // The traits of each operation.
-inline constexpr unsigned combining = reads, exchanging = 0, comparing = reads | compares;
+inline constexpr unsigned combining = reads, exchanging = 0, comparing = reads | compares,
+                          swapping = reads | swaps;
 
 } // namespace cuda_mdspan::detail::cpu
 
@@ -69,8 +70,8 @@ CUDA_MDSPAN_ALL_INTEGERS(atomicOr, combining, old | value)
 CUDA_MDSPAN_ALL_INTEGERS(atomicXor, combining, old ^ value)
 CUDA_MDSPAN_ATOMIC(atomicInc, unsigned, combining, old >= value ? 0 : old + 1)
 CUDA_MDSPAN_ATOMIC(atomicDec, unsigned, combining, old == 0 || old > value ? value : old - 1)
-CUDA_MDSPAN_INTEGERS(CUDA_MDSPAN_SWAP, atomicCAS, comparing, )
-CUDA_MDSPAN_SWAP(atomicCAS, unsigned short, comparing, )
+CUDA_MDSPAN_INTEGERS(CUDA_MDSPAN_SWAP, atomicCAS, swapping, )
+CUDA_MDSPAN_SWAP(atomicCAS, unsigned short, swapping, )
 
 // A source may define its own for `__CUDA_ARCH__ < 600`, which is true here. A template gives way to that.
 #define CUDA_MDSPAN_DEFAULT(...)                                                                             \

@@ -32,18 +32,20 @@ public:
     suspicions_.push_back({conflict, conflict});
   }
 
-  // The thread `here` compares atomically where `read` was made.
-  void confirm(const record& read, const standpoint& here) {
-    if (read.traits == reads && read.time >= here.barrier && here.took_part(read.as_deed())) {
+  // The thread `here` makes an access with `traits` where `read` was made. A maximum that comes after a
+  // barrier is more likely the next round's, and says nothing of the read.
+  void confirm(const record& read, const standpoint& here, unsigned traits) {
+    const moment since = traits & swaps ? start_of_block(here.time) : here.barrier;
+    if (read.traits == reads && read.time >= since && here.took_part(read.as_deed())) {
       sites_.insert(read.site);
     }
   }
 
   // The same for the suspects in a word, which its history need not have kept.
-  void confirm(std::uintptr_t word, const standpoint& here) {
+  void confirm(std::uintptr_t word, const standpoint& here, unsigned traits) {
     for (const suspicion& each : suspicions_) {
       if (each.last.address / 4 == word / 4) {
-        confirm(read_of(each.last), here);
+        confirm(read_of(each.last), here, traits);
       }
     }
   }

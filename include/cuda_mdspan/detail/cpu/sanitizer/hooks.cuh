@@ -12,7 +12,8 @@ enum access : unsigned {
   is_atomic = 4,
   is_volatile = 8,
   is_for_block = 16, // Only its own block is in its scope.
-  compares = 32, // It writes only after a look at what is there: a compare-and-swap, a minimum, a maximum.
+  compares = 32,     // It is a minimum or a maximum.
+  swaps = 64,        // It is a compare-and-swap.
 };
 
 #pragma GCC visibility push(default)

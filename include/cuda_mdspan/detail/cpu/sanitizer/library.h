@@ -50,7 +50,7 @@ inline void fence(int order, bool is_for_block = false) {
 #define CUDA_MDSPAN_COMPARE(bits, strength)                                                                  \
   bool __tsan_atomic##bits##_compare_exchange_##strength(                                                    \
       std::uint##bits##_t* at, std::uint##bits##_t* expected, std::uint##bits##_t value, int order, int) {   \
-    announce_atomic(at, sizeof value, reads | writes | compares, order);                                     \
+    announce_atomic(at, sizeof value, reads | writes | swaps, order);                                        \
     return __atomic_compare_exchange_n(at, expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);      \
   }
 

@@ -89,8 +89,8 @@ public:
       written |= other.traits & writes ? other.bytes : 0;
       if (own.conflicts_with(other)) {
         own.is_alone = false, own.is_settled &= block <= other.time && other.time < here.barrier;
-        if (traits & compares) {
-          guesses_.confirm(other, here);
+        if (traits & (compares | swaps)) {
+          guesses_.confirm(other, here, traits);
         }
         const unsigned lanes = unordered(word, other, own);
         if (other.is_store() && !(traits & writes)) {
@@ -120,8 +120,8 @@ public:
     if (with_store && with_store->first.bytes & bytes & ~known) {
       found = with_store;
     }
-    if (traits & compares) {
-      guesses_.confirm(word, here);
+    if (traits & (compares | swaps)) {
+      guesses_.confirm(word, here, traits);
     }
     if (place.traits & area::unwritten && bytes & ~written) {
       own.is_settled = own.is_alone = false;
