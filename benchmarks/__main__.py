@@ -27,9 +27,11 @@ NAMES = (
     "jax_jit",
     "pending_holds",
     "compile_time",
+    "bundles",
     "module_growth",
     "import_time",
     "cpu_target",
+    "sanitizer",
 )
 PACKAGES = ("cuda-mdspan", "cuda-core", "cupy-cuda13x", "torch", "triton", "numba-cuda", "nvidia-cuda-nvrtc")
 

@@ -86,6 +86,19 @@ def on_device(torch: Any, cases: Mapping[str, Callable[[], object]], rounds: int
     }
 
 
+def in_graphs(torch: Any, cases: Mapping[str, Callable[[], object]], calls: int = 50) -> dict[str, float]:
+    """As `on_device`, for kernels that take less time than their launch. Each is replayed from a graph."""
+    graphs = {name: torch.cuda.CUDAGraph() for name in cases}
+    for name, case in cases.items():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graphs[name].capture_begin()
+            for _ in range(calls):
+                case()
+            graphs[name].capture_end()
+    seconds = on_device(torch, {name: graph.replay for name, graph in graphs.items()})
+    return {name: value / calls for name, value in seconds.items()}
+
+
 def report(results: Iterable[Result]) -> list[Result]:
     """Prints results as they come."""
     seen: list[Result] = []

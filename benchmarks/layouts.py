@@ -4,15 +4,15 @@ import math
 import multiprocessing
 import os
 import statistics
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import cuda_mdspan as cm
-from benchmarks.harness import Result, on_device, optional, report
+from benchmarks.harness import Result, in_graphs, on_device, optional, report
 
 NEEDS_GPU = True
 
@@ -38,34 +38,58 @@ template <size_t N> __global__ void by_strides(view<float, N> y, view<const floa
 """
 SIZES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
 BYTES = 280e6
+SMALL_JOBS = ((1e6, "float32"), (4e6, "float16"), (16e6, "float32"))
 #: Our contenders, with their `specialize`.
 LEVELS = {"ours": "layout", "with shapes": "shapes", "general code": False}
+TARGETS = {
+    "even layouts: ours": 1.0,
+    "odd layouts: ours": 1.24,
+    "small jobs: ours": 0.85,
+    "small jobs: with shapes": 0.95,
+    "sums: ours": 1.0,
+    "sums: ours, slowest": 0.85,
+}
 
 
 @dataclass(frozen=True)
 class Case:
-    """`cut` makes the inputs from an array of `shape`, whose zeros stand for whatever gives it 280 MB."""
+    """`cut` makes the inputs from an array of `shape`, whose zeros stand for whatever gives it `size`."""
 
     kind: str
     shape: tuple[int, ...]
     cut: Callable[[Any], tuple[Any, ...]]
     dtype: str
-    target: float = 0.75
     to: str | None = None
     reduced: tuple[int, ...] = ()
+    size: float = BYTES
 
     @property
     def is_odd(self) -> bool:
         return self.kind.endswith("odd")
 
+    @property
+    def group(self) -> str:
+        return "Small jobs" if self.size < BYTES else "Sums" if self.reduced else "Layouts"
+
+    @property
+    def parts(self) -> list[str]:
+        """The means that it counts in."""
+        part = "sums" if self.reduced else "odd layouts" if self.is_odd else "even layouts"
+        return [part] if self.size == BYTES else ["small jobs", f"small {part}"]
+
+    @property
+    def fits(self) -> bool:
+        return 0.5 <= math.prod(self.stored_shape()) * SIZES[self.dtype] / self.size <= 1.5
+
     def stored_shape(self) -> list[int]:
-        size = max(SIZES[self.dtype], SIZES[self.to or self.dtype])
-        free = (BYTES / size / math.prod(filter(None, self.shape))) ** (1 / self.shape.count(0))
+        widest = max(SIZES[self.dtype], SIZES[self.to or self.dtype])
+        free = (self.size / widest / math.prod(filter(None, self.shape))) ** (1 / self.shape.count(0))
         chosen = round(free) | 1 if self.is_odd else math.ceil(free / 32) * 32 if free > 200 else round(free)
         return [extent or chosen for extent in self.shape]
 
     def __str__(self) -> str:
-        return f"{self.kind}, {self.dtype}" + (f" to {self.to}" if self.to else "")
+        size = f", {self.size / 1e6:g} MB" if self.size < BYTES else ""
+        return f"{self.kind}, {self.dtype}" + (f" to {self.to}" if self.to else "") + size
 
 
 def permuted(*order: int) -> Callable[[Any], tuple[Any, ...]]:
@@ -84,8 +108,6 @@ TRANSFORMS = {
     "cropped": ((0, 0), (0, 0), lambda x: (x[16:-16, 16:-16],)),
     "plus a row": ((0, 0), (0, 0), lambda x: (x, x[:1].clone().expand(x.shape))),
     "plus a column": ((0, 0), (0, 0), lambda x: (x, x[:, :1].clone().expand(x.shape))),
-}
-SHORT_AXES = {
     "rank 5": ((0, 12, 16, 8, 10), (0, 11, 17, 7, 9), permuted(0, 4, 2, 1, 3)),
     "rank 6": ((0, 24, 22, 26, 18, 20), (0, 23, 25, 27, 21, 19), permuted(3, 5, 0, 2, 4, 1)),
 }
@@ -107,9 +129,8 @@ def list_cases() -> list[Case]:
 
     cases = []
     for odd, suffix in enumerate(("", ", odd")):
-        for table, target in ((TRANSFORMS, 0.75), (SHORT_AXES, 0.45)):
-            for kind, row in table.items():
-                cases += [Case(kind + suffix, row[odd], row[2], dtype, target) for dtype in SIZES]
+        for kind, row in TRANSFORMS.items():
+            cases += [Case(kind + suffix, row[odd], row[2], dtype) for dtype in SIZES]
         for dtype, to in CONVERSIONS:
             kind, cut = ("HWC to CHW", permuted(2, 0, 1)) if odd else ("converted", whole)
             cases.append(Case(kind + suffix, (0, 0, 3), cut, dtype, to=to))
@@ -117,7 +138,9 @@ def list_cases() -> list[Case]:
             cases += [
                 Case(kind + suffix, shapes[odd], whole, each, reduced=axes) for each in ("float32", "float16")
             ]
-    return sorted(cases, key=lambda case: (bool(case.reduced), case.kind.lower()))
+    cases.sort(key=lambda case: (bool(case.reduced), case.kind.lower()))
+    small = [replace(case, size=size) for size, dtype in SMALL_JOBS for case in cases if case.dtype == dtype]
+    return cases + [case for case in small if case.fits]
 
 
 def make_arrays(torch: Any, case: Case) -> tuple[Any, tuple[Any, ...]]:
@@ -134,14 +157,14 @@ def reference(case: Case) -> Callable[..., object]:
     return lambda y, *inputs: y.copy_(inputs[0] + inputs[-1])
 
 
-def ours(case: Case, y: Any, inputs: tuple[Any, ...], level: Any) -> Callable[[], object]:
+def ours(case: Case, level: Any) -> Callable[..., object]:
     module = cm.Module(SOURCE, specialize=level)  # One that all cases shared would run out of variants.
     if case.reduced:
-        kernel = module.get_kernel("sum")
-    else:
-        shapes = dict.fromkeys("yxz"[: 1 + len(inputs)], "...")
-        kernel = module.get_kernel("add" if len(inputs) > 1 else "twice", shapes=shapes)
-    return partial(kernel.grid_stride(), y, *inputs)
+        return module.get_kernel("sum").grid_stride()
+    names = "yxz" if case.kind.startswith("plus") else "yx"
+    return module.get_kernel(
+        "add" if "z" in names else "twice", shapes=dict.fromkeys(names, "...")
+    ).grid_stride()
 
 
 def is_right(torch: Any, case: Case, run: Callable[[], object], y: Any, inputs: tuple[Any, ...]) -> bool:
@@ -157,30 +180,39 @@ def moved_bytes(y: Any, inputs: tuple[Any, ...]) -> int:
     return int(y.nbytes + sum(counts) * inputs[0].itemsize)
 
 
-def prepare(number: int) -> tuple[dict[str, Callable[[], object]], int]:
-    """Compiles and checks a case. Returns its contenders, and the bytes that they move."""
+def compile_case(torch: Any, case: Case) -> dict[str, Callable[..., object]]:
+    """Returns the contenders, each of which has been checked."""
+    y, inputs = make_arrays(torch, case)
+    runs = {who: ours(case, level) for who, level in LEVELS.items() if level or case.size == BYTES}
+    runs["torch.compile"] = torch.compile(reference(case), dynamic=False, fullgraph=True)
+    for who, run in runs.items():
+        assert is_right(torch, case, partial(run, y, *inputs), y, inputs), f"{who} is wrong for {case}"
+    return runs
+
+
+def measure(numbers: range, all_compiled: Any, turn: Any) -> dict[int, tuple[dict[str, float], int]]:
+    """Returns each case's seconds and bytes. Processes compile side by side, and then take turns."""
     import torch
 
-    case = list_cases()[number]
-    y, inputs = make_arrays(torch, case)
-    torch.compiler.reset()
-    runs = {who: ours(case, y, inputs, level) for who, level in LEVELS.items()}
-    runs["torch.compile"] = partial(torch.compile(reference(case), dynamic=False), y, *inputs)
-    for who, run in runs.items():
-        assert is_right(torch, case, run, y, inputs), f"{who} gave a wrong result for {case}"
-    return runs, moved_bytes(y, inputs)
+    torch._dynamo.config.recompile_limit = len(numbers)
+    cases, found = list_cases(), {}
+    try:
+        compiled = {number: compile_case(torch, cases[number]) for number in numbers}
+        torch.cuda.synchronize()
+    finally:
+        all_compiled.wait()
+    with turn:
+        for number, contenders in compiled.items():
+            y, inputs = make_arrays(torch, cases[number])
+            runs = {who: partial(run, y, *inputs) for who, run in contenders.items()}
+            timer = on_device if cases[number].size == BYTES else in_graphs
+            found[number] = timer(torch, runs), moved_bytes(y, inputs)
+    return found
 
 
 def copy_rate(torch: Any) -> float:
     source = torch.randint(0, 100, (int(BYTES),), dtype=torch.uint8, device="cuda")
     return 2 * BYTES / on_device(torch, {"copy": partial(torch.empty_like(source).copy_, source)})["copy"]
-
-
-def fill_caches(number: int) -> None:
-    import torch
-
-    prepare(number)
-    torch.cuda.empty_cache()
 
 
 def for_each_index(torch: Any) -> Iterator[Result]:
@@ -205,37 +237,27 @@ def for_each_index(torch: Any) -> Iterator[Result]:
 def run() -> Iterator[Result]:
     if not (torch := optional("torch")):
         return
-    cases = list_cases()
-    # Compiling takes far longer than measuring, so it is shared out first.
+    cases, count = list_cases(), min(os.cpu_count() or 1, 16)
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(fill_caches, range(len(cases))))
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+        share = partial(measure, all_compiled=manager.Barrier(count), turn=manager.Lock())
+        found = ChainMap(*pool.map(share, (range(first, len(cases), count) for first in range(count))))
 
-    copy, gains, over_general = copy_rate(torch), [], defaultdict(list)
+    copy, gains = copy_rate(torch), defaultdict(list)
     for number, case in enumerate(cases):
-        runs, moved = prepare(number)
-        seconds = on_device(torch, runs)
+        seconds, moved = found[number]
         for who, value in seconds.items():
-            group, target = "Sums" if case.reduced else "Layouts", case.target if who == "ours" else None
+            rate = moved / value
+            yield Result(case.group, f"{case}: {who}", rate / 1e9, "GB/s", rate / copy, "copy")
+            for part in case.parts if who != "torch.compile" else ():
+                gains[f"{part}: {who}"].append(seconds["torch.compile"] / value)
+    for name, ratios in sorted(gains.items()):
+        for what, ratio in (("", statistics.geometric_mean(ratios)), (", slowest", min(ratios))):
+            target = TARGETS.get(name + what)
             yield Result(
-                group,
-                f"{case}: {who}",
-                moved / value / 1e9,
-                "GB/s",
-                moved / value / copy,
-                "copy",
-                at_least=target,
+                "Geometric means", name + what, len(ratios), "cases", ratio, "torch.compile", at_least=target
             )
-        for who in ("ours", "with shapes"):
-            over_general[f"{group}: {who}"].append(seconds["general code"] / seconds[who])
-        if not case.reduced:
-            gains.append(seconds["torch.compile"] / seconds["ours"])
-    mean = statistics.geometric_mean(gains)
-    yield Result("All layouts", "geometric mean", len(gains), "cases", mean, "torch.compile", at_least=1.05)
-    for name, ratios in over_general.items():
-        yield Result(
-            "Variants", name, len(ratios), "cases", statistics.geometric_mean(ratios), "general code"
-        )
     yield from for_each_index(torch)
 
 

@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from cuda_mdspan._model.facts import Fact, Field
+from cuda_mdspan._reflect.outline import Outline
 from cuda_mdspan._reflect.reflection import spell_parameter
 
-_HELPERS = "::cuda_mdspan::detail::variant"
+_DETAIL = "::cuda_mdspan::detail"
+_HELPERS = f"{_DETAIL}::variant"
 _INT = f"{_HELPERS}::int32_"
+_HINT = "__device__ __forceinline__ bool cuda_mdspan::detail::variant::{}() {{ return {}; }}"
 _BLOCK = "CUDA_MDSPAN_ASSUME(blockDim.x == {} && blockDim.y == {} && blockDim.z == {});"
 
 
@@ -18,10 +21,10 @@ def variant_name(kernel: str) -> str:
     return "cuda_mdspan_variant::" + re.sub(r"<.*", "", kernel, flags=re.DOTALL).rpartition(":")[2].strip()
 
 
-def write_variant(kernel: str, address: str, count: int, attributes: str, facts: Collection[Fact]) -> str:
+def write_variant(kernel: str, address: str, count: int, general: Outline, facts: Collection[Fact]) -> str:
     """Write a kernel that tells the compiler `facts`, and calls the function at `address`.
 
-    That has `count` parameters. `attributes` are its launch bounds and the like, in C++.
+    That has `count` parameters.
     """
     body = _Body(facts)
     namespace, _, name = variant_name(kernel).partition("::")
@@ -32,13 +35,28 @@ def write_variant(kernel: str, address: str, count: int, attributes: str, facts:
     )
     return "\n".join(
         [
+            _HINT.format("may_pack_", int(_may_pack(facts))),
+            _HINT.format("only_adds_", int(general.only_adds)),
             f"namespace {namespace} {{",
-            f"CUDA_MDSPAN_KERNEL {attributes} void {name}({', '.join(parameters)}) {{",
+            f"CUDA_MDSPAN_KERNEL {general.spell_attributes()} void {name}({', '.join(parameters)}) {{",
             *body.lines,
             f"({address})({', '.join(f'p{at}_' for at in range(count))});",
             "}}\n",
         ]
     )
+
+
+def _may_pack(facts: Collection[Fact]) -> bool:
+    """Tell whether the extent of every axis with a stride of 1 is known, or known to be whole packs."""
+    units = {each.field for each in facts if each.kind == "equals" and each.values == (1,)}
+    known = {
+        each.field
+        for each in facts
+        if each.kind == "multiple" or (each.kind == "equals" and isinstance(each.values[0], int))
+    }
+    shapes = (each.values for each in facts if each.kind == "narrow" and len(each.values) > 2)
+    axes = (axis for values in shapes for axis in zip(values[::2], values[1::2], strict=True))
+    return all(isinstance(extent, int) or extent in known for extent, stride in axes if stride in units)
 
 
 class _Body:
@@ -57,10 +75,12 @@ class _Body:
             self.lines.append(_BLOCK.format(*values) if kind == "block" else self._spell_narrow(values))
 
     def _spell_narrow(self, numbers: tuple[int | Field, ...]) -> str:
-        span, names = "0", [*map(self._define, numbers)]
+        span, count, names = "0", "1", [*map(self._define, numbers)]
         for extent, stride in zip(names[::2], names[1::2], strict=True):
-            span = f"{_HELPERS}::add_axis({span}, {extent}, {stride})"
-        return f"CUDA_MDSPAN_ASSUME({_HELPERS}::fits_int({span}));"
+            span = f"{_DETAIL}::add_axis({span}, {extent}, {stride})"
+            count = f"{_DETAIL}::count_axis({count}, {extent})"
+        tests = [f"fits_int({span})", f"fits_box({span})", f"fits_box({count})"]
+        return "\n".join(f"CUDA_MDSPAN_ASSUME({_DETAIL}::{test});" for test in tests)
 
     def _define_once(self, field: int | Field) -> str:
         """Return the name of a variable that holds a field's value, and define that first."""
@@ -68,7 +88,8 @@ class _Body:
             return f"{field}ll"
         name, place = f"f{field.position}_{field.offset}", f"p{field.position}_, {field.offset}"
         if any(fact.kind == "aligned" for fact in self.fields[field]):
-            kind, value = "char*", f"{_HELPERS}::aligned({_HELPERS}::get<char*>({place}))"
+            kind, value = "char*", f"{_HELPERS}::get<char*>({place})"
+            value = f"{_HELPERS}::aligned({_HELPERS}::multiple_of_16({value}))"
         else:
             kind = f"{_HELPERS}::int{8 * field.size}_"
             value = self._spell_integer(field, f"{_HELPERS}::get<{kind}>({place})")
@@ -91,4 +112,5 @@ class _Body:
         multiples = [
             fact.values[0] for each in alike for fact in self.fields[each] if fact.kind == "multiple"
         ]
-        return f"{_HELPERS}::positive_int({_INT}({value}), {max(multiples, default=1)})"
+        value = f"{_HELPERS}::positive_int({_INT}({value}), {max(multiples, default=1)})"
+        return f"{_HELPERS}::above({value}, {known['above'][0]})" if "above" in known else value

@@ -70,22 +70,24 @@ class Variants:
         """List what `find` needs to make each variant again. Those of trials are left out."""
         return [(knows_shapes, facts) for knows_shapes, made in self._by_level.items() for facts in made]
 
-    def _build(self, facts: Facts) -> Function:
+    def _build(self, facts: Facts, *, may_narrow: bool = True) -> Function:
         name, address, symbol, signature, image, settings = self._general
         if written := self._variables.find_written():
             raise CompileError(f"Kernels may write the variable {written}.")
         if (outline := image.outline(symbol)) is None:
             raise CompileError("It has an unknown attribute, a function pointer or very large variables.")
-        code = write_variant(name, address, len(signature), outline.spell_attributes(), facts)
-        wide = frozenset(each for each in facts if each.kind != "narrow")
-        headers = [*self._compiler.headers_for([name]), *VARIANT_HEADERS[: 1 + (wide != facts)]]
+        code = write_variant(name, address, len(signature), outline, facts)
+        strides = (each for fact in facts if fact.kind == "narrow" for each in fact.values[3::2])
+        narrows = may_narrow and any(strides)  # Only a view of several axes gains.
+        headers = [*self._compiler.headers_for([name]), *VARIANT_HEADERS[: 1 + narrows]]
         compiled = self._compiler.compile([own := address_of(variant_name(name))], code, headers)
         image = self._compiler.target.load(compiled, headers, self._variables.are_const)
         if (found := image.outline(compiled.symbols[own])) is None or not outline.admits(found):
             raise CompileError("A variant would keep its parameters on the stack.")
-        if found.tests_offsets and wide != facts:  # That costs more than 32 bits gain.
-            return self._build(wide)
+        if found.tests_offsets and narrows:  # That costs more than 32 bits gain.
+            return self._build(facts, may_narrow=False)
         function = image.function(name, compiled.symbols[own], signature, compiled, 0)
+        function.thread_bytes = found.thread_bytes
         self._variables.share_with(function, settings.tracks_writes)
         self._variables.add_variant(image, compiled)
         return function

@@ -28,11 +28,12 @@ class Fact(NamedTuple):
 
     kind        what holds
     "block"     The block's dimensions are `values`.
-    "narrow"    With the extents and strides in `values`, axis by axis, every offset fits an int.
+    "narrow"    With the extents and strides in `values`, axis by axis, every offset and the count fit an int.
     "aligned"   The address is a multiple of 16.
     "equals"    The field is `values[0]`, which is a number or another field.
     "product"   It is the product of `values`: a stride, and an extent that may be a number.
     "int"       It is positive, and fits an int.
+    "above"     It is such an int, and greater than `values[0]`.
     "multiple"  It is such an int, and a multiple of `values[0]`, which is a power of two.
     """
 

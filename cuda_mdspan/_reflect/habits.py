@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cuda_mdspan._reflect.ptx import reach
 
 _FUNCTION = re.compile(r"(?ms)^[^\n/]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{$(.*?)^\}$")
-# transform_reduce.cuh leaves this comment, which is read as an instruction.
+# fold.cuh leaves this comment, which is read as an instruction.
 _FOLD = "// cuda_mdspan_fold"
 _INSTRUCTION = re.compile(r"(?m)(?:^|[;{])\s*(?:@\S+\s+)?([a-z]\w*)([\w.:]*)\s([^;]*)(?=;)")
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|[^,\s]+")
@@ -64,19 +64,36 @@ class _Instruction(NamedTuple):
 
 def read_habits(ptx: str, kernel: str) -> Habits:
     """Follow the function `kernel` and all that it may call."""
-    bodies = _functions(ptx)
+    code = _reached_code(ptx, kernel)
+    surfaces = any(each.opcode in ("sust", "sured") for each in code)
+    return Habits(_loops_over_grid(code), surfaces, *_find_writes(code, kernel))
+
+
+def only_adds(ptx: str, kernel: str) -> bool:
+    """Tell whether a kernel reduces, and the `op` of each of its reductions compiled to one addition."""
+    code = _reached_code(ptx, kernel) if _FOLD in ptx else []
+
+    def is_sum(result: list[str] | None = None, *operands: list[str]) -> bool:
+        steps = [each for each in code if result and each.results == result]
+        is_plain = len(steps) == 1 and re.fullmatch(r"add(\.rn|\.ftz)*\.[fsu]\d+", "".join(steps[0][:2]))
+        return bool(is_plain) and all(operands) and sorted(steps[0].operands[1:]) == sorted(operands)
+
+    folds = [each for each in code if each.opcode == "fold"]
+    return bool(folds) and all(is_sum(*each.operands[1:]) for each in folds)
+
+
+def _reached_code(ptx: str, kernel: str) -> list[_Instruction]:
+    bodies = function_bodies(ptx)
     reached = [kernel] if kernel in bodies else []
     for name in reached:
         reached += (set(re.findall(r"[\w$]+", bodies[name])) & bodies.keys()).difference(reached)
     # Each function has its own registers, so their names get its number.
     renamed = (re.sub(r"%[a-z]+\d+", rf"\g<0>.{at}", bodies[name]) for at, name in enumerate(reached))
-    code = [instruction for body in renamed for instruction in _parse(body)]
-    surfaces = any(each.opcode in ("sust", "sured") for each in code)
-    return Habits(_loops_over_grid(code), surfaces, *_find_writes(code, kernel))
+    return [instruction for body in renamed for instruction in _parse(body)]
 
 
 @functools.lru_cache(maxsize=1)  # A module's kernels are often asked about in turn.
-def _functions(ptx: str) -> dict[str, str]:
+def function_bodies(ptx: str) -> dict[str, str]:
     return dict(_FUNCTION.findall(ptx))
 
 

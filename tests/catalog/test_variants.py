@@ -8,7 +8,6 @@ import re
 
 import numpy as np
 import pytest
-from support import needs_cuda
 from variant_kernels import LARGE, PREAMBLE, SOURCE, fresh, ran_variant, variants_of
 
 import cuda_mdspan as cm
@@ -152,7 +151,6 @@ def test_specialize_checks_the_call():
         fresh("cuda").get_kernel("twice")[LARGE].specialize(X.astype(np.float64), cm.output())
 
 
-@needs_cuda(12, 8)
 @pytest.mark.parametrize("options", [[], ["-rdc=true"]], ids=repr)
 def test_a_variant_has_its_kernels_name_and_wide_loads_with_no_stack(ptx, options):
     source = """__global__ void rows(shaped<const float, 'n', 'd'> x, shaped<float, 'n'> y) {

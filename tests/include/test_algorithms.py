@@ -77,9 +77,22 @@ __global__ void cut(view<const int, 3> x, view<int, 2> out, c_view<int, 1> tail)
 """
 
 
-def kernel(name, target="cuda"):
-    source = PLAIN if f" {name}(" in PLAIN else TEMPLATES
-    return module(f"#include <cuda_fp16.h>\n{HEADER}{source}", target).get_kernel(name)
+# As in a variant that knows nothing, so that one compile has every loop.
+ALL_LOOPS = """
+template <class T> struct cuda_mdspan::detail::loops<T, void> {
+  static constexpr bool has_all = true;
+  static __device__ bool may_pack() { return true; }
+  static __device__ bool only_add() { return ONLY_SUMS; }
+};
+"""
+
+
+def kernel(name, target="cuda", has_all_loops=True):
+    source, only_sums = (PLAIN, "false") if f" {name}(" in PLAIN else (TEMPLATES, "true")
+    loops = ALL_LOOPS.replace("ONLY_SUMS", only_sums) * has_all_loops
+    return module(f"#include <cuda_fp16.h>\n{HEADER}{loops}{source}", target, specialize=False).get_kernel(
+        name
+    )
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +181,27 @@ def test_a_transposed_array_has_rows_of_any_length_at_any_address(get, xp, rank,
         np.testing.assert_array_equal(to_numpy(memory), np.pad(x.T.ravel() + 1, (offset, 5 - offset)))
 
 
+@pytest.mark.parametrize("geometry", [(1, 7), (3, 100), (40, 256)])
+@pytest.mark.parametrize(("rank", "dtypes"), [(3, "u1 u1"), (3, "f4 u1"), (4, "i2 f8"), (6, "i2 i2")])
+def test_transform_turns_cells_where_both_sides_are_whole_packs(get, xp, rank, dtypes, geometry):
+    rng, axes = np.random.default_rng(0), (None,) * (rank - 3)
+    for shape in [
+        (2, 32, 48),
+        (3, 144, 40),
+        (1, 272, 136),
+        (5, 48, 3),
+        (3, 1040, 3),
+        (48, 3, 16),
+        (32, 5, 3),
+    ]:
+        x = rng.integers(0, 99, shape).astype(dtypes.split()[1])
+        for order in [(0, 2, 1), (2, 0, 1), (1, 2, 0), (2, 1, 0)]:
+            memory = xp.zeros(x.size + 32, dtypes.split()[0])
+            out = memory[16:-16].reshape(x.transpose(order).shape)
+            get("convert")[geometry](out[axes], xp.asarray(x).transpose(order)[axes])
+            np.testing.assert_array_equal(to_numpy(memory), np.pad(x.transpose(order).ravel() + 1, 16))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(3, 1777, 1601), (2100, 67, 67), (40_000, 16, 16), (9, 1024, 1028)])
 def test_the_algorithms_reach_every_element_with_a_full_grid(cupy, shape):
@@ -199,7 +233,7 @@ def test_transform_equals_numpy_and_writes_nothing_else(get, xp, rank, dtypes, d
         return memory, out, out if in_place and dtypes[0] == dtypes[1] else a, b
 
     memory, *args = arrays(xp)
-    get("combine")[geometry](*args)
+    get("combine", has_all_loops=rank != 3)[geometry](*args)
     expected, out, a, b = arrays(np)
     out[...] = 2 * a.astype(np.float32) - b
     np.testing.assert_array_equal(to_numpy(memory), expected)
@@ -261,16 +295,18 @@ def test_transform_reduce_takes_several_inputs_and_any_operation(get, xp, laid, 
     assert to_numpy(out) == (to_numpy(x) - to_numpy(y)).max()
 
 
-@pytest.mark.parametrize(("rank", "dtypes"), [(2, "i8 i1"), (4, "f4 f2")])
+@pytest.mark.parametrize(
+    ("rank", "dtypes", "has_all"), [(2, "i8 i1", True), (4, "f4 f2", True), (4, "f4 f2", False)]
+)
 @settings(max_examples=80)
 @given(data=st.data(), geometry=GEOMETRIES)
-def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, data, geometry):
+def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, has_all, data, geometry):
     shape, ways = data.draw(layouts(rank, 2))
     axes = tuple(data.draw(st.sets(st.integers(0, rank - 1))))
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     out, memory = lay_out(xp, kept, ways[0], dtypes.split()[0], 1)
     x, _ = lay_out(xp, shape, ways[1], dtypes.split()[1], 2)
-    get("totals")[geometry](out, x)
+    get("totals", has_all_loops=has_all)[geometry](out, x)
     expected, expected_memory = lay_out(np, kept, ways[0], out.dtype, 1)
     expected += to_numpy(x).sum(axes, out.dtype, keepdims=True)
     np.testing.assert_array_equal(to_numpy(memory), expected_memory)
@@ -279,11 +315,22 @@ def test_transform_reduce_adds_along_any_axes(get, xp, rank, dtypes, data, geome
 @pytest.mark.parametrize("geometry", [(1, 32), (7, 64), (40, 32)])
 @pytest.mark.parametrize("order", "CF")
 def test_every_element_of_a_line_counts_once_whatever_its_length(get, xp, geometry, order):
-    for length in (12, 13, 16, 31, 32, 33, 85, 511, 512, 513, 2049):
+    for length in (8, 9, 16, 31, 32, 33, 85, 511, 512, 513, 2049):
         x = np.random.default_rng(length).integers(-99, 99, (67, length)).astype(np.int8, order)
         out = xp.ones((67, 1), np.int64)
         get("totals")[geometry](out, xp.asarray(x))
         np.testing.assert_array_equal(to_numpy(out), 1 + x.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("geometry", [(1, 7), (3, 100), (40, 256)])
+@pytest.mark.parametrize("shape", [(3, 5, 2, 264), (2, 9, 3, 129), (40, 3, 12, 8), (1, 2, 1, 4100)])
+def test_sums_take_rows_in_packs_at_any_address(get, xp, geometry, shape):
+    for offset, axes in itertools.product((0, 3), [(3,), (0, 3), (1, 3), (0, 2, 3), (0,), (1,), (0, 2)]):
+        memory = np.random.default_rng(offset).integers(0, 9, offset + np.prod(shape)).astype(np.float16)
+        expected = memory[offset:].reshape(shape).sum(axes, np.float32, keepdims=True)
+        out = xp.ones(expected.shape, np.float32)
+        get("totals")[geometry](out, xp.asarray(memory)[offset:].reshape(shape))
+        np.testing.assert_array_equal(to_numpy(out), expected + 1)
 
 
 @settings(max_examples=50)

@@ -2,7 +2,7 @@
 
 cdef enum:
     LONGEST_SHORT_EXTENT = 8
-    WIDEST_NARROW_SPAN = 2_000_000_000  # See `fits_int` in variant_narrow.cuh.
+    WIDEST_NARROW_SPAN = 2_000_000_000  # See narrow.cuh.
 
 
 cdef inline int64_t load(const char* data, Field field) noexcept:
@@ -45,7 +45,7 @@ cdef int classify_array(Call call, int index, bint knows_shapes) except -1:
     cdef const int64_t* shape = &argument.array.shape[0]
     cdef int64_t lanes = VARIANT_ALIGNMENT // gcd(VARIANT_ALIGNMENT, leaf.element.size), product
     cdef int64_t strides[MAX_RANK]
-    cdef double span = 0
+    cdef double span = 0, count = 1
     for axis in range(leaf.rank):  # Facts are about signed numbers, so a large unsigned extent has none.
         if leaf.axes[axis].extent.size and load(data, leaf.axes[axis].extent) != shape[axis]:
             return 0
@@ -53,9 +53,9 @@ cdef int classify_array(Call call, int index, bint knows_shapes) except -1:
     known.value, known.multiple = argument.offset, load(data, leaf.handle) % VARIANT_ALIGNMENT == 0
     for axis in range(leaf.rank):
         strides[axis] = load(data, leaf.axes[axis].stride) if leaf.axes[axis].stride.size else 0
-        span += shape[axis] * fabs(strides[axis])
+        span, count = span + shape[axis] * fabs(strides[axis]), count * shape[axis]
         strides[axis] *= shape[axis] > 1  # No element is reached through the stride of an axis of length 1.
-    known.is_narrow = leaf.layout == LAYOUT_SIGNED and leaf.rank > 1 and span <= WIDEST_NARROW_SPAN
+    known.is_narrow = leaf.rank > 0 and max(span, count) <= WIDEST_NARROW_SPAN
     for axis in range(leaf.rank):
         known = add_known(call, index, leaf.axes[axis].extent)
         know_integer(known, shape[axis], knows_shapes or shape[axis] <= LONGEST_SHORT_EXTENT, lanes)
@@ -82,7 +82,8 @@ cdef list list_facts(Call call):
             if extent.field.size and name is not None:
                 if (first := first_of_name.setdefault(name, field_of(call, extent))) != field_of(call, extent):
                     facts.append(Fact("equals", field_of(call, extent), (first,)))
-            facts += integer_facts(call, extent, known) + integer_facts(call, extent + 1, known)
+            facts += integer_facts(call, extent, known, LONGEST_SHORT_EXTENT)
+            facts += integer_facts(call, extent + 1, known, 1)
         if known.is_narrow:
             numbers = [number_of(call, known, at) for at in range(2 * argument.leaf.rank)]
             facts.append(Fact("narrow", None, tuple(numbers)))
@@ -90,12 +91,14 @@ cdef list list_facts(Call call):
     return facts
 
 
-cdef list integer_facts(Call call, const Known* known, const Known* address):
-    """List those of an extent or a stride. `address` is the entry that its array starts with."""
+cdef list integer_facts(Call call, const Known* known, const Known* address, int least):
+    """List those of an extent or a stride, which is exact up to `least`. Its array starts with the entry `address`."""
     if not known.field.size:
         return []
     field = field_of(call, known)
     facts = [Fact("equals", field, (known.value,))] * known.is_exact + [Fact("int", field)] * (known.multiple > 0)
+    if known.multiple and (known.value > least or not known.is_exact):
+        facts.append(Fact("above", field, (least,)))
     if known.multiple > 1:
         facts.append(Fact("multiple", field, (known.multiple,)))
     if known.inner_axis >= 0:
@@ -105,10 +108,13 @@ cdef list integer_facts(Call call, const Known* known, const Known* address):
 
 
 cdef object number_of(Call call, const Known* address, int at):
-    """Return the field of one of an array's extents and strides, which take turns, or a static extent's value."""
+    """Return the field of one of an array's extents and strides, which take turns.
+
+    Without one, it is a static extent's value, or 0 for a stride that follows from the extents.
+    """
     if address[1 + at].field.size:
         return field_of(call, address + 1 + at)
-    return call.arguments[address.argument].leaf.axes[at // 2].static_extent
+    return 0 if at % 2 else call.arguments[address.argument].leaf.axes[at // 2].static_extent
 
 
 cdef object field_of(Call call, const Known* known):

@@ -4,6 +4,9 @@ cdef enum:
     # Below both, a kernel takes little longer than its launch, and has nothing to gain.
     FEWEST_THREADS = 16384
     FEWEST_BYTES = 1 << 20
+    # The least that a thread of our algorithms gets, in bytes and in elements.
+    LEAST_SHARE = 32
+    FEWEST_ELEMENTS = 8
     MOST_CLASSES = 1024  # that a function remembers
 
 cdef object logger = logging.getLogger("cuda_mdspan")
@@ -42,7 +45,10 @@ cdef inline bint keeps_general_code(Call call, Function function) noexcept:
 
 
 cdef Function fit_variant(Call call, Function function, int device):
-    """Find a call's variant, and have it accept the general code's grid, so that both share out the work alike."""
+    """Find a call's variant, and have it accept the general code's grid, so that both share out the work alike.
+
+    Only our algorithms, whose loops differ between the two, get a `grid_stride` of their own.
+    """
     if function.memory != HOST and call.purpose != TO_TRACE and first_to_stage(call) >= 0:
         return function  # A host array is packed again on the device, with other strides.
     cdef Function variant = variant_of_class(call, function)
@@ -55,10 +61,16 @@ cdef Function fit_variant(Call call, Function function, int device):
         return function
     finally:
         call.geometry = fitted
+    cdef int64_t room = variant.count_resident(&fitted, device), least, most
+    if variant.thread_bytes and fitted.sizing == GRID_STRIDE and room and function.loops_over_grid():
+        least = max(LEAST_SHARE // max(function.plan.widest, 1), FEWEST_ELEMENTS) * block_threads(&fitted)
+        most = whole_waves(&fitted, room, function.plan.widest, variant.thread_bytes)
+        call.geometry.grid[0] = min(blocks_for(fitted.count[0], least), most)
+        return variant
     # Blocks that would all run at once may wait for each other. A cooperative grid may have only part of a GPU.
     cdef int64_t resident = function.count_resident(&fitted, device)
     cdef double needed = resident if fitted.cooperative else count_blocks(&fitted)
-    return function if variant.count_resident(&fitted, device) < needed <= resident else variant
+    return function if room < needed <= resident else variant
 
 
 cdef Function variant_of_class(Call call, Function function):

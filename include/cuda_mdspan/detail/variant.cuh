@@ -4,6 +4,8 @@
 // with equal values of which the compiler knows more. cuda_mdspan/_catalog/variant_code.py writes it.
 #pragma once
 
+#include <cuda_mdspan/detail/narrow.cuh>
+
 #undef __global__
 #undef __launch_bounds__
 #undef __maxnreg__
@@ -33,7 +35,27 @@
   } while (false)
 #endif
 
-namespace cuda_mdspan::detail::variant {
+namespace cuda_mdspan::detail {
+namespace variant {
+
+// The generated code defines these.
+__device__ __forceinline__ bool may_pack_();
+__device__ __forceinline__ bool only_adds_();
+
+} // namespace variant
+
+template <class, class>
+struct loops;
+
+// What a variant knows lets the optimiser drop most of the algorithms' loops, so it can afford them all.
+template <class T>
+struct loops<T, void> {
+  static constexpr bool has_all = true;
+  static __device__ __forceinline__ bool may_pack() { return variant::may_pack_(); }
+  static __device__ __forceinline__ bool only_add() { return variant::only_adds_(); }
+};
+
+namespace variant {
 
 // The generated kernel follows the source, where `int` may be a macro.
 using int8_ = signed char;
@@ -63,11 +85,26 @@ __device__ __forceinline__ int positive_int(int value, int multiple) {
   return value;
 }
 
-__device__ __forceinline__ char* aligned(char* address) {
-#ifdef CUDA_MDSPAN_CPU
+// This takes 64 bits, as views hold them. Of an int, the optimiser would forget it when it widens that.
+__device__ __forceinline__ long long above(long long value, int limit) {
+  CUDA_MDSPAN_ASSUME(value > limit);
+  return value;
+}
+
+// The first of these removes tests of the address, and the second widens loads. In one function, the
+// optimiser would drop the first.
+__device__ __forceinline__ char* multiple_of_16(char* address) {
   CUDA_MDSPAN_ASSUME(reinterpret_cast<unsigned long long>(address) % 16 == 0);
+  return address;
+}
+
+__device__ __forceinline__ char* aligned(char* address) {
+#if !defined(CUDA_MDSPAN_CPU) && __CUDACC_VER_MAJOR__ < 13
+  // That NVRTC ignores the assumption, but sees bits that are cleared.
+  address = static_cast<char*>(__cvta_global_to_generic(__cvta_generic_to_global(address) & ~15ull));
 #endif
   return static_cast<char*>(__builtin_assume_aligned(address, 16));
 }
 
-} // namespace cuda_mdspan::detail::variant
+} // namespace variant
+} // namespace cuda_mdspan::detail

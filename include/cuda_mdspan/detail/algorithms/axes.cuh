@@ -47,6 +47,34 @@ struct axes {
     return dense;
   }
 
+  // Brings the axis along which array k has a stride of 1 to `place`, if it lies beyond that. Unlike a sort,
+  // this asks only what a variant knows, and so keeps the strides constants.
+  CUDA_MDSPAN_INLINE void bring_unit_axis(int k, int place) {
+#pragma unroll
+    for (int r = 1; r < Rank; ++r) {
+      if (r > place) {
+        swap_if(strides[k][r] == 1, place, r);
+      }
+    }
+  }
+
+  // Makes axis r part of `inner`, if it goes on where that ends in every array.
+  CUDA_MDSPAN_INLINE void merge(int r, int inner) {
+    bool merges = true;
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      merges &= strides[k][r] == static_cast<long long>(strides[k][inner]) * extents[inner];
+    }
+    if (merges) {
+      extents[inner] *= extents[r];
+      extents[r] = 1;
+#pragma unroll
+      for (int k = 0; k < Count; ++k) {
+        strides[k][r] = 0;
+      }
+    }
+  }
+
   // Makes the first array's memory rise with every axis, sorts by its strides, and merges what can merge.
   CUDA_MDSPAN_INLINE void simplify() {
 #pragma unroll
@@ -61,21 +89,18 @@ struct axes {
     sort();
 #pragma unroll
     for (int r = Rank - 1; r > 0; --r) {
-      bool merges = true;
-#pragma unroll
-      for (int k = 0; k < Count; ++k) {
-        merges &= strides[k][r] == static_cast<long long>(strides[k][r - 1]) * extents[r - 1];
-      }
-      if (merges) {
-        extents[r - 1] *= extents[r];
-        extents[r] = 1;
-#pragma unroll
-        for (int k = 0; k < Count; ++k) {
-          strides[k][r] = 0;
-        }
-      }
+      merge(r, r - 1);
     }
     sort();
+  }
+
+  // Makes each pack along axis 0 one position.
+  CUDA_MDSPAN_INLINE void count_in_packs(int width) {
+    extents[0] = unsigned(extents[0]) / width;
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      strides[k][0] *= width;
+    }
   }
 
   // How many axes come before axis r in the order of array k's strides. Those with no stride come last.
@@ -114,6 +139,17 @@ struct axes {
     }
   }
 
+  // The last index is not reduced to its extent.
+  CUDA_MDSPAN_INLINE position<unsigned, Rank> position_of(unsigned number) const {
+    position<unsigned, Rank> at;
+#pragma unroll
+    for (int r = 0; r + 1 < Rank; ++r) {
+      at.index[r] = number % unsigned(extents[r]), number /= unsigned(extents[r]);
+    }
+    at.index[Rank - 1] = number;
+    return at;
+  }
+
   // The offset of a position in array k. The sum wraps, so a position outside the box does no harm.
   CUDA_MDSPAN_INLINE int offset(int k, const unsigned (&index)[Rank]) const {
     unsigned sum = starts[k];
@@ -124,28 +160,30 @@ struct axes {
     return static_cast<int>(sum);
   }
 
-private:
-  // A stride of zero, as every axis of length 1 has, sorts last.
-  CUDA_MDSPAN_INLINE bool is_misplaced(int r) const {
-    return unsigned(strides[0][r] - 1) > unsigned(strides[0][r + 1] - 1);
-  }
-
+  // Sorts the axes from `First` on by the first array's strides.
+  template <int First = 0>
   CUDA_MDSPAN_INLINE void sort() {
     bool sorted = true;
 #pragma unroll
-    for (int r = 0; r + 1 < Rank; ++r) {
+    for (int r = First; r + 1 < Rank; ++r) {
       sorted &= !is_misplaced(r);
     }
     if (sorted) {
       return;
     }
 #pragma unroll
-    for (int pass = 1; pass < Rank; ++pass) {
+    for (int pass = 1; First + pass < Rank; ++pass) {
 #pragma unroll
-      for (int r = 0; r + pass < Rank; ++r) {
+      for (int r = First; r + pass < Rank; ++r) {
         swap_if(is_misplaced(r), r, r + 1);
       }
     }
+  }
+
+private:
+  // A stride of zero, as every axis of length 1 has, sorts last.
+  CUDA_MDSPAN_INLINE bool is_misplaced(int r) const {
+    return unsigned(strides[0][r] - 1) > unsigned(strides[0][r + 1] - 1);
   }
 };
 

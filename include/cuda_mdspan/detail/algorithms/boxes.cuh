@@ -33,21 +33,19 @@ struct subgrid {
   CUDA_MDSPAN_INLINE count_t threads() const { return blocks * threads_in_block(); }
 };
 
+// The blocks that fill the GPU so many times, at 64 registers.
+CUDA_MDSPAN_INLINE unsigned blocks_of_waves(unsigned waves) {
+  unsigned processors = 16;
+#ifdef __CUDA_ARCH__
+  asm("mov.u32 %0, %%nsmid;" : "=r"(processors));
+#endif
+  return processors * lesser(waves * 1024 >> bit_width(threads_in_block() - 1), 12 * waves);
+}
+
 // The size of a job, as each thread's elements if no more threads ran than a large GPU holds at once.
 CUDA_MDSPAN_INLINE float load_of(int count) {
   return __fdividef(count, unsigned(lesser(threads_in_grid(), count_t{1} << 17)));
 }
-
-// This block's part of `count` things in a row.
-struct block_share {
-  unsigned first, end;
-
-  CUDA_MDSPAN_INLINE block_share(unsigned count, const subgrid& grid) {
-    const unsigned block = grid.block, blocks = grid.blocks, each = count / blocks, spare = count % blocks;
-    first = block * each + lesser(block, spare);
-    end = first + each + (block < spare);
-  }
-};
 
 template <class Array>
 using element_of = typename Array::element_type;
@@ -57,6 +55,25 @@ CUDA_MDSPAN_INLINE element_of<Array>* first_element(const Array& x) {
   static_assert(cuda::std::is_same_v<typename Array::reference, element_of<Array>&>,
                 "the array's accessor must give plain references");
   return &x.accessor().access(x.data_handle(), origin_of(x));
+}
+
+template <class Array>
+CUDA_MDSPAN_INLINE bool has_small_offsets(const Array& x) {
+  float bound = 0;
+  if constexpr (Array::rank() > 0 && !Array::is_always_exhaustive()) {
+#pragma unroll
+    for (int r = 0; r < int{Array::rank()}; ++r) {
+      bound = detail::add_axis(bound, x.extent(r), stride_of(x, r));
+    }
+  }
+  return fits_box(bound);
+}
+
+// Whether the arrays' positions and offsets are 32-bit numbers. A variant knows that of its parameters, if it
+// is asked before their extents are compared, after which the optimiser takes one's for another's.
+template <class... Arrays>
+CUDA_MDSPAN_INLINE bool are_small(const Arrays&... x) {
+  return ((detail::has_few_indices(x) & detail::has_small_offsets(x)) & ...);
 }
 
 // Rank 0 counts as one axis of length 1.
@@ -95,26 +112,6 @@ struct wide_axes {
     return sum;
   }
 
-  // A quick test that most arrays pass, with few 64-bit operations.
-  CUDA_MDSPAN_INLINE bool is_plainly_small() const {
-    count_t count = 1, reach = 0, bits = 0;
-    unsigned upper_halves = 0;
-#pragma unroll
-    for (int r = 0; r < Rank; ++r) {
-      unsigned longest = 0; // No stride is longer than this plus 1.
-#pragma unroll
-      for (int k = 0; k < Count; ++k) {
-        const int low = strides[k][r], sign = low >> 31;
-        upper_halves |= int(strides[k][r] >> 32) ^ sign;
-        longest |= low ^ sign;
-      }
-      reach += count_t{longest + 1} * unsigned(extents[r]);
-      count = count_t{unsigned(count)} * unsigned(extents[r]);
-      bits |= extents[r] | reach | count;
-    }
-    return upper_halves == 0 && bits <= int_max;
-  }
-
   // The axis that reaches farthest, or -1 if the box is small enough.
   CUDA_MDSPAN_INLINE int axis_to_halve() const {
     count_t count = 1, total = 0, farthest = 0;
@@ -138,20 +135,21 @@ struct wide_axes {
 
 // Halves the box, and the subgrid with it, until the box is small or this block is alone in it.
 template <int Rank, int Count, cuda::std::size_t... K, class Small, class Single, class... T>
-CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, cuda::std::index_sequence<K...>,
-                                  Small& small, Single& single, T*... base) {
+CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, bool is_small,
+                                  cuda::std::index_sequence<K...>, Small& small, Single& single, T*... base) {
   int axis = -1;
-  const bool is_small = box.is_plainly_small();
+  if (!is_small) {
 #pragma unroll 1
-  while (!is_small && (axis = box.axis_to_halve()) >= 0 && grid.blocks > 1) {
-    const bool upper = grid.block % 2;
-    grid.block /= 2;
-    grid.blocks = (grid.blocks + !upper) / 2;
+    while ((axis = box.axis_to_halve()) >= 0 && grid.blocks > 1) {
+      const bool upper = grid.block % 2;
+      grid.block /= 2;
+      grid.blocks = (grid.blocks + !upper) / 2;
 #pragma unroll
-    for (int r = 0; r < Rank; ++r) {
-      const long long skipped = r == axis && upper ? box.extents[r] - box.extents[r] / 2 : 0;
-      box.extents[r] -= r == axis && !upper ? box.extents[r] / 2 : skipped;
-      ((base += skipped * box.strides[K][r]), ...);
+      for (int r = 0; r < Rank; ++r) {
+        const long long skipped = r == axis && upper ? box.extents[r] - box.extents[r] / 2 : 0;
+        box.extents[r] -= r == axis && !upper ? box.extents[r] / 2 : skipped;
+        ((base += skipped * box.strides[K][r]), ...);
+      }
     }
   }
   if (axis < 0) {
@@ -165,11 +163,11 @@ CUDA_MDSPAN_INLINE void visit_box(wide_axes<Rank, Count> box, subgrid grid, cuda
 // Shares arrays that are not empty out over the blocks. Each calls small(axes, subgrid, address...) for its
 // box, or, where there are too few blocks for small boxes, single(element...) for each of its elements.
 template <class Small, class Single, class Lead, class... Others>
-CUDA_MDSPAN_INLINE void visit_boxes(const subgrid& grid, Small small, Single single, const Lead& lead,
-                                    const Others&... others) {
+CUDA_MDSPAN_INLINE void visit_boxes(const subgrid& grid, bool is_small, Small small, Single single,
+                                    const Lead& lead, const Others&... others) {
   const wide_axes<axes_in<Lead>, 1 + sizeof...(Others)> whole(lead, others...);
-  visit_box(whole, grid, cuda::std::index_sequence_for<Lead, Others...>{}, small, single, first_element(lead),
-            first_element(others)...);
+  visit_box(whole, grid, is_small, cuda::std::index_sequence_for<Lead, Others...>{}, small, single,
+            first_element(lead), first_element(others)...);
 }
 
 } // namespace cuda_mdspan::detail

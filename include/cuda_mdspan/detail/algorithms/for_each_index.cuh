@@ -144,6 +144,17 @@ CUDA_MDSPAN_INLINE count_t count_indices(const Extents& extents) {
   return count;
 }
 
+// Whether 32 bits are enough to count the indices. A variant knows that of its parameters.
+template <class Extents>
+CUDA_MDSPAN_INLINE bool has_few_indices(const Extents& extents) {
+  float count = 1;
+#pragma unroll
+  for (int r = 0; r < static_cast<int>(Extents::rank()); ++r) {
+    count = detail::count_axis(count, extents.extent(r));
+  }
+  return fits_box(count);
+}
+
 } // namespace detail
 
 /// Calls f(i, j, ...) once for each index, shared out over the whole grid. Every thread must call it.
@@ -158,7 +169,7 @@ CUDA_MDSPAN_INLINE void for_each_index(const Space& space, F f) {
   }
   if constexpr (Space::rank() == 0) {
     f();
-  } else if (count <= detail::int_max) {
+  } else if (detail::has_few_indices(space)) {
     detail::visit_indices<unsigned>(space, f, cuda::std::make_index_sequence<Space::rank()>{});
   } else {
     detail::visit_indices<detail::count_t>(space, f, cuda::std::make_index_sequence<Space::rank()>{});

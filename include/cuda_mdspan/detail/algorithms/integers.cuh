@@ -1,12 +1,30 @@
 // Small arithmetic. The names keep clear of min and max, which sources define as macros.
 #pragma once
 
+#include <cuda_mdspan/detail/algorithms/thresholds.cuh>
+#include <cuda_mdspan/detail/narrow.cuh>
 #include <cuda_mdspan/detail/view.cuh>
 
 namespace cuda_mdspan::detail {
 
 using count_t = unsigned long long;
 inline constexpr count_t int_max = 0x7fffffff;
+
+// Which loops are compiled. variant.cuh specializes this.
+template <class T, class = void>
+struct loops {
+  // General code, which runs the small jobs, has only those that make any layout reasonably fast. Code from
+  // nvcc has no variants.
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+  static constexpr bool has_all = true;
+#else
+  static constexpr bool has_all = false;
+#endif
+  // Whether the loops that need packs across the arrays' axes are worth their registers.
+  static CUDA_MDSPAN_INLINE bool may_pack() { return has_all; }
+  // Whether the `op` of every reduction is known to be an addition.
+  static CUDA_MDSPAN_INLINE bool only_add() { return false; }
+};
 
 template <class Integer>
 CUDA_MDSPAN_INLINE Integer lesser(Integer a, Integer b) {

@@ -54,6 +54,26 @@ CUDA_MDSPAN_INLINE pack<T, sizeof...(Places)> repeat(T& value, cuda::std::index_
   return {{(static_cast<void>(Places), value)...}};
 }
 
+template <int Width, class T, class F, class... Packs>
+CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
+  pack<T, Width> result;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) {
+    result.at[i] = f(in.at[i]...);
+  }
+  return result;
+}
+
+template <int Width, class T, class Op, class F, class... Packs>
+CUDA_MDSPAN_INLINE T reduce_packs(Op& op, F& f, const Packs... in) {
+  T total = f(in.at[0]...);
+#pragma unroll
+  for (int i = 1; i < Width; ++i) {
+    total = op(total, static_cast<T>(f(in.at[i]...)));
+  }
+  return total;
+}
+
 template <int Width, class T>
 CUDA_MDSPAN_INLINE bool is_aligned(T* address) {
   return reinterpret_cast<cuda::std::uintptr_t>(address) % alignof(pack<T, Width>) == 0;

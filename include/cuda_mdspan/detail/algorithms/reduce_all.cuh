@@ -6,16 +6,6 @@
 
 namespace cuda_mdspan::detail {
 
-template <int Width, class T, class Op, class F, class... Packs>
-CUDA_MDSPAN_INLINE T reduce_packs(Op& op, F& f, const Packs... in) {
-  T total = f(in.at[0]...);
-#pragma unroll
-  for (int i = 1; i < Width; ++i) {
-    total = op(total, static_cast<T>(f(in.at[i]...)));
-  }
-  return total;
-}
-
 // For arrays that align together.
 template <class T, class Op, class F, class Lead, class... In>
 CUDA_MDSPAN_INLINE void reduce_dense(count_t count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
@@ -55,8 +45,8 @@ CUDA_MDSPAN_INLINE void reduce_box(axes<Rank, Count> order, const subgrid& grid,
 }
 
 template <class Out, class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, const Out& out, Op& op, T identity, F& f,
-                                   const Lead& lead, const In&... in) {
+CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, bool is_small, const Out& out, Op& op, T identity,
+                                   F& f, const Lead& lead, const In&... in) {
   T total = identity;
   const auto small = [&](axes_of<Lead, In...> order, const subgrid& part, element_of<Lead>* first,
                          element_of<In>*... rest) {
@@ -65,11 +55,11 @@ CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, const Out& out, Op& op, 
   const auto single = [&](const element_of<Lead>& first, const element_of<In>&... rest) {
     total = op(total, static_cast<T>(f(first, rest...)));
   };
-  visit_boxes(grid, small, single, lead, in...);
+  visit_boxes(grid, is_small, small, single, lead, in...);
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
   check_identity(op, identity, total);
 #endif
-  total = reduce_block(total, op, threads_in_block(), 1);
+  total = reduce_block(total, op, thread_in_block(), threads_in_block(), 1);
   if (thread_in_block() == 0) {
     atomic_fold(first_element(out), total, identity, op, static_cast<unsigned>(grid.block));
   }

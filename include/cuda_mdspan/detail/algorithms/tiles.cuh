@@ -21,26 +21,17 @@ inline constexpr int tile_capacity =
         ? (tile_bytes<Plan> - 96 * int{sizeof...(In)}) * 15 / 16 / (int{sizeof(In)} + ... + !sizeof...(In))
         : 0;
 
-// A block takes long to plan, so only enough take part to fill the GPU so many times.
-CUDA_MDSPAN_INLINE unsigned planning_blocks(unsigned waves) {
-  unsigned processors = 16;
-#ifdef __CUDA_ARCH__
-  asm("mov.u32 %0, %%nsmid;" : "=r"(processors));
-#endif
-  return processors * lesser(waves * 1024 >> bit_width(threads_in_block() - 1), 12 * waves);
-}
-
 // A barrier. A thread that fails a bounds check leaves the kernel, and what it was to put into the plan is
 // then missing, so the others must not go on.
 CUDA_MDSPAN_INLINE bool is_block_whole() { return unsigned(__syncthreads_count(1)) == threads_in_block(); }
 
-// Calls shape(capacity) with less and less, until the inputs fit. They are the arrays from `First` on.
-template <int First, class... In, class Plan, class Shape>
+// Calls shape(capacity) with less and less, until the inputs fit.
+template <class... In, class Plan, class Shape>
 CUDA_MDSPAN_INLINE void fit_tile(Plan& plan, Shape shape) {
 #pragma unroll 1
   for (int capacity = tile_capacity<Plan, In...>;;) {
     shape(capacity);
-    int k = First, end = 0;
+    int k = 1, end = 0;
     ((end = plan.lay_out(k++, sizeof(In), alignof(In), end)), ...);
     if (end <= tile_bytes<Plan>) {
       return plan.finish();
@@ -50,9 +41,9 @@ CUDA_MDSPAN_INLINE void fit_tile(Plan& plan, Shape shape) {
 }
 
 // Numbers a tile's positions along some of its axes, the first fastest.
-template <int Rank, int Count, int Out>
+template <int Rank, int Count>
 struct tile_walk {
-  using plan_type = tiling<Rank, Count, Out>;
+  using plan_type = tiling<Rank, Count>;
   const plan_type& plan;
   const typename plan_type::tile& tile;
   const axis_list<Rank, Count>& along;
@@ -81,11 +72,11 @@ struct tile_walk {
 };
 
 // Calls visit(place, lane, lanes) for the rows of array k of which this thread has a share.
-template <int Rank, int Count, int Out, class Visit>
-CUDA_MDSPAN_INLINE void visit_tile_rows(const tiling<Rank, Count, Out>& plan,
-                                        const typename tiling<Rank, Count, Out>::tile& tile, int k,
+template <int Rank, int Count, class Visit>
+CUDA_MDSPAN_INLINE void visit_tile_rows(const tiling<Rank, Count>& plan,
+                                        const typename tiling<Rank, Count>::tile& tile, int k,
                                         const place<Count>& corner, Visit visit) {
-  const tile_walk<Rank, Count, Out> rows{plan, tile, plan.arrays[k].rows};
+  const tile_walk<Rank, Count> rows{plan, tile, plan.arrays[k].rows};
   const int shift = plan.arrays[k].lane_shift, lanes = 1 << shift, lane = thread_in_block() & (lanes - 1);
   const int group = thread_in_block() >> shift, groups = threads_in_block() >> shift, count = tile.rows[k];
 #pragma unroll 1
@@ -126,9 +117,9 @@ CUDA_MDSPAN_INLINE void start_row(int slot, const unsigned char* from, int bytes
   }
 }
 
-template <int Rank, int Count, int Out, class T>
-CUDA_MDSPAN_INLINE void start_loading(const tiling<Rank, Count, Out>& plan,
-                                      const typename tiling<Rank, Count, Out>::tile& tile, int k, T* in) {
+template <int Rank, int Count, class T>
+CUDA_MDSPAN_INLINE void start_loading(const tiling<Rank, Count>& plan,
+                                      const typename tiling<Rank, Count>::tile& tile, int k, T* in) {
   constexpr int size = sizeof(T), alignment = alignof(T);
   const int length = tile.lengths[k], lowest = plan.arrays[k].stride < 0 ? 1 - length : 0;
   const bool has_small_words = alignment < 16 && plan.arrays[k].word < 16;

@@ -41,8 +41,8 @@ CUDA_MDSPAN_INLINE int quotient(int number, unsigned reciprocal) { return __umul
 // So many threads share a row that is copied in words of less than 16 bytes.
 inline constexpr int small_word_lanes = 8;
 
-// `Out` says which of the `Count` arrays is the output.
-template <int Rank, int Count, int Out>
+// The first of the `Count` arrays is the output.
+template <int Rank, int Count>
 struct tiling {
   using list = axis_list<Rank, Count>;
   static constexpr unsigned all_positions = 1 << 19; // More than any tile has.
@@ -71,8 +71,7 @@ struct tiling {
   } tiles[2];
 
   unsigned tile_count;
-  int volume, most_volume;   // A tile's positions,
-  int outputs, most_outputs; // and in a reduction, those along the axes that are kept.
+  int volume, most_volume; // A tile's positions.
 
   CUDA_MDSPAN_INLINE int stride(int k, int r) const { return axes[r].unit.offsets[k]; }
   CUDA_MDSPAN_INLINE int positions(const list& of) const { return of.period * axes[of.last].span; }
@@ -102,8 +101,8 @@ struct tiling {
   }
 
   // Starts again from a tile of one element.
-  CUDA_MDSPAN_INLINE void reset(int capacity, int output_capacity) {
-    volume = outputs = 1, most_volume = capacity, most_outputs = output_capacity;
+  CUDA_MDSPAN_INLINE void reset(int capacity) {
+    volume = 1, most_volume = capacity;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
       axes[r].span = 1;
@@ -122,11 +121,8 @@ struct tiling {
     for (int i = 0; i < along.count && run < wanted; ++i) {
       axis& x = axes[along.at[i]];
       const unsigned extent = x.extent, old = x.span, others = divide_small(volume, old);
-      const bool is_limited = Out != 0 && x.unit.offsets[Out] != 0;
-      const unsigned other_outputs = is_limited ? divide_small(outputs, old) : 1,
-                     enough = divide_small_up(wanted, run);
-      const unsigned room = lesser(divide_small(most_volume, others),
-                                   is_limited ? divide_small(most_outputs, other_outputs) : extent);
+      const unsigned enough = divide_small_up(wanted, run),
+                     room = lesser(divide_small(most_volume, others), extent);
       unsigned span = lesser(extent <= enough + enough / 2 ? extent : enough, room);
       if (span < extent) {
         const unsigned multiple = greater(granule >> (__ffs(run) - 1), 1u);
@@ -138,7 +134,6 @@ struct tiling {
       }
       x.span = span = greater(span, old);
       volume = others * span;
-      outputs = is_limited ? other_outputs * span : outputs;
       run *= span;
       if (span < extent && enough <= room) {
         break;
@@ -176,8 +171,7 @@ struct tiling {
   __device__ __noinline__ int lay_out(int k, int size, int alignment, int first) {
     array& a = arrays[k];
     // Where neighbouring threads read across the run, it is cut wherever they would meet in one bank.
-    const int first_axis = a.by_stride.at[0];
-    const bool is_across = Out == 0 ? first_axis != 0 : stride(Out, first_axis) == 0;
+    const bool is_across = a.by_stride.at[0] != 0;
     find_run(k, false, [&](int length) { return is_across && length * size % 64 == 0; });
     const int length = positions(a.run) * size;
     const int word = a.word = greater(alignment, length >= (is_across ? 256 : 48) ? 16 : 4), mask = word - 1;

@@ -1,30 +1,19 @@
 // transform: from the arrays as they come to one of the loops.
 #pragma once
 
+#include <cuda_mdspan/detail/algorithms/transform_cells.cuh>
 #include <cuda_mdspan/detail/algorithms/transform_choice.cuh>
 
 namespace cuda_mdspan {
 namespace detail {
 
+// For simplified axes that allow no packs.
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& grid,
-                                      cuda::std::index_sequence<K...> inputs, F& f, T* out, In*... in) {
-  // The usual case should not pay for the sorting.
-  if (!order.is_dense()) {
-    order.simplify();
-  }
-  if (order.is_dense() && align_together(out + order.starts[0], in + order.starts[K + 1]...)) {
-    return transform_dense(order.count(), grid, out + order.starts[0], f, in + order.starts[K + 1]...);
-  }
-  if constexpr (constexpr int width = pack_width<T, In...>(); Rank > 1 && width > 1) {
-    if ((has_packed_rows<width>(order, 0, 0, out) && ... &&
-         (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)))) {
-      return transform_packed_rows(order, grid, inputs, out, f, in...);
-    }
-  }
+CUDA_MDSPAN_INLINE void transform_singly(axes<Rank, Count> order, const subgrid& grid,
+                                         cuda::std::index_sequence<K...> inputs, F& f, T* out, In*... in) {
   if constexpr (Count > 1) {
     const auto [chosen, long_axis] = choose_loop(order, inputs, out, in...);
-    if constexpr (fits_tiles<Rank, In...>) {
+    if constexpr (fits_tiles<Rank, T, In...>) {
       if (chosen == loop::tiles) {
         return transform_tiles(order, grid, inputs, out + order.starts[0], f, in + order.starts[K + 1]...);
       }
@@ -34,9 +23,9 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
       for (int r = 2; r < Rank; ++r) {
         order.swap_if(r == long_axis, 1, r);
       }
-      if constexpr (fits_cells<Rank, T, In...>) {
-        if (chosen == loop::cells) {
-          return transform_cells(order, grid, inputs, out, f, in...);
+      if constexpr (fits_words<Rank, T, In...>) {
+        if (chosen == loop::words) {
+          return transform_words(order, grid, inputs, out, f, in...);
         }
       }
       if constexpr (fits_skewed<Rank, T, In...>) {
@@ -50,8 +39,62 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, const subgrid& gr
       return;
     }
   }
-  return has_long_rows<In...>(order) ? transform_long_rows(order, grid, inputs, out, f, in...)
-                                     : transform_batches(order, grid, inputs, out, f, in...);
+  if constexpr (loops<T>::has_all) {
+    if (has_long_rows<In...>(order)) {
+      return transform_long_rows(order, grid, inputs, out, f, in...);
+    }
+  }
+  transform_batches(order, grid, inputs, out, f, in...);
+}
+
+// The loops with packs are tried before the axes are sorted. So a variant that knows them to be aligned keeps
+// one loop, and any other keeps those for its strides of 1.
+template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
+CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, subgrid grid,
+                                      cuda::std::index_sequence<K...> inputs, F& f, T* out, In*... in) {
+  constexpr int width = pack_width<T, In...>();
+  constexpr bool has_packs = loops<T>::has_all && Rank > 1 && width > 1;
+  const auto test_rows = [&] {
+    return has_packs && (has_packed_rows<width>(order, 0, 0, out) && ... &&
+                         (order.strides[K + 1][0] == 0 || has_packed_rows<width>(order, K + 1, 0, in)));
+  };
+  order.bring_unit_axis(0, 0);
+  if constexpr (has_packs && Count > 1) {
+    constexpr int side = cell_side<T, In...>();
+    using square = cell_shape<side, side>;
+    using pixels = cell_shape<width, 3>;
+    auto crossed = order;
+    crossed.bring_unit_axis(1, 1);
+    if (loops<T>::may_pack() && has_cells<square>(crossed, inputs, out, in...)) {
+      return transform_cells<square>(crossed, grid, inputs, out, f, in...);
+    }
+    if constexpr (Count == 2) {
+      if (loops<T>::may_pack() && has_cells<pixels>(crossed, inputs, out, in...)) {
+        return transform_cells<pixels>(crossed, grid, inputs, out, f, in...);
+      }
+    }
+  }
+  bool has_rows = test_rows();
+  if (!has_rows && !order.is_dense()) {
+    if (loops<T>::has_all && grid.blocks > threshold::many_blocks &&
+        (is_likely_tiled<In>(order, K + 1) || ...)) {
+      grid.limit_to(blocks_of_waves(4));
+      if (!grid.has_this_block()) {
+        return;
+      }
+    }
+    order.simplify();
+    has_rows = test_rows();
+  }
+  if (order.is_dense() && align_together(out + order.starts[0], in + order.starts[K + 1]...)) {
+    return transform_dense(order.count(), grid, out + order.starts[0], f, in + order.starts[K + 1]...);
+  }
+  if constexpr (has_packs) {
+    if (has_rows) {
+      return transform_packed_rows(order, grid, inputs, out, f, in...);
+    }
+  }
+  transform_singly(order, grid, inputs, f, out, in...);
 }
 
 } // namespace detail
@@ -64,15 +107,17 @@ template <class Out, class F, class... In>
 CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
   using T = typename Out::element_type;
   static_assert(!cuda::std::is_const_v<T>, "the output's elements must not be const");
+#ifdef __CUDA_ARCH__
+  // A launch reads this in the PTX, and sizes its grid for the loops.
+  asm volatile("// cuda_mdspan_transform");
+#endif
+  const bool is_small = detail::are_small(out, in...);
   detail::require_same_extents(out, in...);
   const detail::count_t count = detail::count_indices(out.extents());
   if (count == 0) {
     return;
   }
-  detail::subgrid grid(count, 8);
-  if (grid.blocks > 1024 && (detail::looks_tiled(out, in) || ...)) { // A small grid has few idle blocks.
-    grid.limit_to(detail::planning_blocks(4));
-  }
+  const detail::subgrid grid(count, detail::threshold::transform_share);
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
   detail::check_transform(grid, count, out, in...);
 #endif
@@ -82,7 +127,7 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
       detail::transform_box(order, part, cuda::std::index_sequence_for<In...>{}, f, to, from...);
     };
     const auto single = [&](T& result, const detail::element_of<In>&... value) { result = f(value...); };
-    detail::visit_boxes(grid, small, single, out, in...);
+    detail::visit_boxes(grid, is_small, small, single, out, in...);
   }
 }
 

@@ -1,79 +1,104 @@
-// transform_squares for narrow elements that lie in whole words. A thread loads a cell of 2 x 2 or 4 x 4 of
-// them, and turns it in its registers, so that only words move.
+// transform where the inputs are stored along axis 1, the output along axis 0, and all lie in whole packs. A
+// thread loads a cell of both axes and turns it in its registers, so it needs no shared memory and no
+// barrier.
 #pragma once
 
-#include <cuda_mdspan/detail/algorithms/transform_squares.cuh>
+#include <cuda_mdspan/detail/algorithms/traversal.cuh>
 
 namespace cuda_mdspan::detail {
 
-template <int Side, class T>
-struct cell {
-  pack<T, Side> rows[Side];
+// A cell has one pack of `Width` elements along axis 0, and `Height` indices of axis 1. It is a square,
+// unless axis 1 is that short and has no gaps, as an image's colours in their pixels.
+template <int Width, int Height>
+struct cell_shape {
+  static constexpr int width = Width, height = Height;
+  static constexpr bool is_square = Width == Height;
 };
 
-template <class T>
-struct square_of_cells {
-  static constexpr unsigned side = word_length<T>, across = 128 / side, down = 32;
-  static constexpr unsigned wide = across * side, high = down * side;
-  pack<T, side> at[side][across][down + 1];
-};
-
-template <class T, cuda::std::size_t... Places>
-CUDA_MDSPAN_INLINE cell<sizeof...(Places), T> load_cell(T* corner, int stride,
-                                                        cuda::std::index_sequence<Places...>) {
-  return {{load_pack<sizeof...(Places)>(corner + int{Places} * stride, 0)...}};
-}
-
-template <int Side, class T, class F, class... Cells>
-CUDA_MDSPAN_INLINE cell<Side, T> apply_and_turn(F& f, const Cells... in) {
-  cell<Side, T> turned;
-#pragma unroll
-  for (int i = 0; i < Side * Side; ++i) {
-    turned.rows[i % Side].at[i / Side] = f(in.rows[i / Side].at[i % Side]...);
+// The side of the largest square that the registers hold.
+template <class T, class... In>
+CUDA_MDSPAN_INLINE constexpr int cell_side() {
+  int side = pack_width<T, In...>();
+  while (side > 2 && side * side * (sizeof(In) + ...) > threshold::cell_bytes) {
+    side /= 2;
   }
-  return turned;
+  return side;
 }
 
-template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_cells(const axes<Rank, Count>& order, const subgrid& grid,
+template <class Cell, int Rank, int Count, cuda::std::size_t... K, class T, class... In>
+CUDA_MDSPAN_INLINE bool has_cells(axes<Rank, Count> order, cuda::std::index_sequence<K...>, T* out,
+                                  In*... in) {
+  // Shorter rows would have each sector written in parts. A variant knows which extents are above 8.
+  constexpr int too_short = sizeof(T) == 2 ? 8 : sector_length<T> - 1;
+  bool suits = order.extents[0] > too_short && has_packed_rows<Cell::width>(order, 0, 0, out);
+  if constexpr (!Cell::is_square) {
+    suits = suits && order.extents[1] == Cell::height && ((order.strides[K + 1][0] == Cell::height) && ...);
+    order.extents[1] = 0, ((order.strides[K + 1][0] = 0), ...);
+  }
+  return suits && (has_packed_rows<Cell::width>(order, K + 1, 1, in) && ...);
+}
+
+template <int Width, class T, cuda::std::size_t... Places>
+CUDA_MDSPAN_INLINE cuda::std::array<pack<T, Width>, sizeof...(Places)>
+load_cell(T* corner, int step, cuda::std::index_sequence<Places...>) {
+  return {{load_pack<Width>(corner + int{Places} * step, 0)...}};
+}
+
+template <class Cell, class T, class F, class... Loaded>
+CUDA_MDSPAN_INLINE void store_cell(T* corner, int step, F& f, const Loaded... in) {
+#pragma unroll
+  for (int y = 0; y < Cell::height; ++y) {
+    pack<T, Cell::width> result;
+#pragma unroll
+    for (int x = 0; x < Cell::width; ++x) {
+      const int from = x * Cell::height + y;
+      result.at[x] = f(in[from / Cell::width].at[from % Cell::width]...);
+    }
+    store_pack(corner + y * step, 0, result);
+  }
+}
+
+template <class Cell, int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
+CUDA_MDSPAN_INLINE void transform_cells(axes<Rank, Count> order, subgrid grid,
                                         cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  using square = square_of_cells<T>;
-  constexpr int side = square::side, size = ((sizeof(In) + ...) * side > 4 ? 4 : 8) / side;
-  auto& results = *reinterpret_cast<square*>(shared_storage());
-  visit_squares<square::wide, square::high>(
-      order, order.extents[0], grid, [&](position<unsigned, Rank> corner) {
-        const unsigned width = lesser(order.extents[0] - corner.index[0], square::wide) / side;
-        const unsigned height = lesser(order.extents[1] - corner.index[1], square::high) / side;
-        visit_runs<square::down, size>(height, width, [&](unsigned y, unsigned x, int count) {
-          batch<1, size> next;
+  // A quarter more blocks than cells need make up for patches that are not full.
+  grid.limit_to(divide_up(order.count() / (Cell::width * Cell::height) * 5u / 4, threads_in_block()));
+  if (!grid.has_this_block()) {
+    return;
+  }
+  order.template sort<2>();
 #pragma unroll
-          for (int b = 0; b < size; ++b) {
-            next.offsets[0][b] = x + b, next.exists[b] = b < count;
-          }
-          next.each(
-              [&](int b, const cell<side, In>&... values) {
-                const auto turned = apply_and_turn<side, T>(f, values...);
-#pragma unroll
-                for (int i = 0; i < side; ++i) {
-                  results.at[i][x + b][y] = turned.rows[i];
-                }
-              },
-              next.template gather<cell<side, In>>(0, [&](int column) {
-                const int stride = unforeseen(order.strides[K + 1][0]);
-                return load_cell(in + int(order.offset(K + 1, corner.index) + side * (y + column * stride)),
-                                 stride, cuda::std::make_index_sequence<side>{});
-              })...);
-        });
-        visit_lines<square::across, 4 / side>(width, height, [&](unsigned x, unsigned y) {
-          T* to = out + int(order.offset(0, corner.index) + side * (x + y * order.strides[0][1]));
-#pragma unroll
-          for (int i = 0; i < 4; ++i, to += order.strides[0][1]) {
-            if (i < side || y + i / side < height) {
-              store_pack(to, 0, results.at[i % side][x][y + i / side]);
-            }
-          }
-        });
-      });
+  for (int r = 2; r < Rank; ++r) {
+    order.merge(r, 0);
+    if constexpr (Cell::is_square) {
+      order.merge(r, 1);
+    }
+  }
+  // Neighbouring threads take a patch of cells, so that both sides move in long runs.
+  const unsigned across = unsigned(order.extents[0]) / Cell::width,
+                 down = unsigned(order.extents[1]) / Cell::height;
+  const int y_bits = lesser(bit_width(down - 1), threshold::patch_bits);
+  const int x_bits = lesser(bit_width(across - 1), threshold::patch_bits);
+  // Where rows start within sectors, a warp takes longer pieces of them, and so writes fewer sectors in part.
+  const bool is_skewed = (place_in_sector(out) | order.strides[0][1]) % sector_length<T> != 0;
+  const int low_bits = is_skewed ? x_bits : lesser(x_bits, threshold::warp_patch_bits);
+  auto patches = order;
+  patches.extents[0] = ((across - 1) >> x_bits) + 1, patches.extents[1] = ((down - 1) >> y_bits) + 1;
+  const count_t count = count_t(patches.count()) << (x_bits + y_bits);
+#pragma unroll 1
+  for (count_t i = grid.thread(); i < count; i += grid.threads()) {
+    auto at = patches.position_of(unsigned(i) >> (x_bits + y_bits));
+    const unsigned place = i & ((1 << (x_bits + y_bits)) - 1), low = (1 << low_bits) - 1;
+    const unsigned x = at.index[0] << x_bits | (place >> y_bits & ~low) | (place & low);
+    const unsigned y = at.index[1] << y_bits | (place >> low_bits & ((1 << y_bits) - 1));
+    at.index[0] = x * Cell::width, at.index[1] = y * Cell::height;
+    if (x < across && y < down) {
+      store_cell<Cell>(out + order.offset(0, at.index), order.strides[0][1], f,
+                       load_cell<Cell::width>(in + order.offset(K + 1, at.index),
+                                              Cell::is_square ? order.strides[K + 1][0] : Cell::width,
+                                              cuda::std::make_index_sequence<Cell::height>{})...);
+    }
+  }
 }
 
 } // namespace cuda_mdspan::detail

@@ -19,10 +19,8 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
       "the output of a reduction has rank 0, or the inputs' rank with extent 1 on the reduced axes");
   static_assert((sizeof(T) == 4 || sizeof(T) == 8) && alignof(T) == sizeof(T),
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
-#ifdef __CUDA_ARCH__
-  // A launch reads this in the PTX, and so refuses a result that has no value to start from.
-  asm volatile("// cuda_mdspan_fold [%0];" ::"l"(out.data_handle()));
-#endif
+  detail::mark_fold(out.data_handle(), identity, op);
+  const bool is_small = detail::are_small(out, lead, in...);
   detail::require_same_extents(lead, in...);
   const auto totals = detail::broadcast(out, lead, cuda::std::make_index_sequence<Out::rank()>{});
   if constexpr (Out::rank() > 0) {
@@ -32,11 +30,12 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   if (count == 0) {
     return;
   }
-  detail::subgrid grid(count, Out::rank() == 0 ? 64 : 16);
+  namespace threshold = detail::threshold;
+  detail::subgrid grid(count, Out::rank() == 0 ? threshold::reduce_all_share : threshold::reduce_axes_share);
   if constexpr (Out::rank() == 0) {
-    grid.thin_to(4096); // Every block ends with atomics on one address.
+    grid.thin_to(threshold::reduce_all_blocks);
   } else {
-    grid.limit_to(detail::planning_blocks(1));
+    grid.limit_to(detail::blocks_of_waves(detail::loops<T>::only_add() ? threshold::waves_of_sums : 1));
   }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
   detail::check_reduction(grid, count, totals, lead, in...);
@@ -45,10 +44,10 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
     return;
   }
   if constexpr (Out::rank() == 0) {
-    detail::reduce_all(grid, out, op, identity, f, lead, in...);
+    detail::reduce_all(grid, is_small, out, op, identity, f, lead, in...);
   } else {
-    detail::reduce_axes(grid, totals, op, identity, f, cuda::std::index_sequence_for<Lead, In...>{}, lead,
-                        in...);
+    detail::reduce_axes(grid, is_small, totals, op, identity, f, cuda::std::index_sequence_for<Lead, In...>{},
+                        lead, in...);
   }
 }
 

@@ -8,20 +8,11 @@
 
 namespace cuda_mdspan::detail {
 
-template <int Width, class T, class F, class... Packs>
-CUDA_MDSPAN_INLINE pack<T, Width> apply_to_packs(F& f, const Packs... in) {
-  pack<T, Width> result;
-#pragma unroll
-  for (int i = 0; i < Width; ++i) {
-    result.at[i] = f(in.at[i]...);
-  }
-  return result;
-}
-
 // For arrays that align together.
 template <class T, class F, class... In>
 CUDA_MDSPAN_INLINE void transform_dense(count_t count, const subgrid& grid, T* out, F& f, In*... in) {
-  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 ? 2 : 4;
+  constexpr int width = pack_width<T, In...>(),
+                size = sizeof...(In) > 1 ? threshold::dense_packs / 2 : threshold::dense_packs;
   const count_t head = lesser(head_length<width>(out), count), packs = (count - head) / width;
   const auto result = [&](count_t i) {
     return apply_to_packs<width, T>(f, load_pack<width>(in + head, i)...);
@@ -41,26 +32,13 @@ CUDA_MDSPAN_INLINE void transform_dense(count_t count, const subgrid& grid, T* o
   visit_ends(head, packs * width, count, grid, [&](count_t i) { out[i] = f(in[i]...); });
 }
 
-// Whether array k's rows along that axis are whole, aligned packs.
-template <int Width, int Rank, int Count, class T>
-CUDA_MDSPAN_INLINE bool has_packed_rows(const axes<Rank, Count>& order, int k, int axis, T* base) {
-  int starts = 0;
-  bool is_run = false;
-#pragma unroll
-  for (int r = 0; r < Rank; ++r) {
-    starts |= r == axis ? order.extents[r] : order.strides[k][r];
-    is_run |= r == axis && order.strides[k][r] == 1;
-  }
-  return is_run && starts % Width == 0 && is_aligned<Width>(base + order.starts[k]);
-}
-
 // For arrays whose rows are whole packs, or in an input repeat one element.
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
 CUDA_MDSPAN_INLINE void transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
                                               cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  constexpr int width = pack_width<T, In...>(), size = sizeof...(In) > 1 || width > 8 || Rank > 2 ? 2 : 4;
-  order.extents[0] /= width;
-  ((order.strides[0][0] *= width), ..., (order.strides[K + 1][0] *= width));
+  constexpr int width = pack_width<T, In...>(), size = threshold::row_packs;
+  order.count_in_packs(width);
+  order.template sort<1>();
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each(
         [&](int b, const pack<In, width>&... values) {
@@ -99,7 +77,7 @@ CUDA_MDSPAN_INLINE void transform_long_rows(const axes<Rank, Count>& order, cons
   const index_space<unsigned, Rank> pieces(sizes);
   const unsigned lane = thread_in_block() % warp;
   // A batch of narrow elements is too few bytes in flight, unless the cache holds the whole job.
-  const bool prefetches = are_narrow<In...> && order.count() >= 1 << 23;
+  const bool prefetches = are_narrow<In...> && order.count() >= threshold::cached_elements;
   const auto step = pieces.unravel(grid.threads() / warp);
 #pragma unroll 1
   for (auto coming = pieces.unravel(grid.thread() / warp); pieces.is_inside(coming);) {
@@ -129,9 +107,7 @@ CUDA_MDSPAN_INLINE void transform_long_rows(const axes<Rank, Count>& order, cons
 template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
 CUDA_MDSPAN_INLINE void transform_batches(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
-  // Above rank 4, a whole batch of one such input gains more than its registers cost.
-  constexpr bool is_middling = Count == 2 && ((sizeof(In) == 2 || sizeof(In) == 4) && ...);
-  constexpr int size = batch_size<(Rank > 4 && is_middling ? 1 : Rank), In...>;
+  constexpr int size = batch_size<Rank, In...>;
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each([&](int b, const In&... value) { out[next.offsets[0][b]] = f(value...); },
               next.load(in, K + 1)...);

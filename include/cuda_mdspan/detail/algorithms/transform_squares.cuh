@@ -77,7 +77,10 @@ template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class..
 CUDA_MDSPAN_INLINE void transform_squares(const axes<Rank, Count>& order, const subgrid& grid,
                                           cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr unsigned wide = square<T>::wide, high = square<T>::high;
-  constexpr int size = Count == 2 && (sizeof(In) + ...) == 4 && sizeof(T) == 4 ? 16 : batch_size<1, In...>;
+  constexpr bool is_one_word = Count == 2 && (sizeof(In) + ...) == 4 && sizeof(T) == 4;
+  constexpr int size = !loops<T>::has_all && (sizeof(In) + ...) > 4 ? 4
+                       : loops<T>::has_all && is_one_word           ? 16
+                                                                    : batch_size<1, In...>;
   auto& results = *reinterpret_cast<square<T>*>(shared_storage());
   visit_squares<wide, high>(order, order.extents[0], grid, [&](position<unsigned, Rank> corner) {
     const unsigned width = lesser(order.extents[0] - corner.index[0], wide);

@@ -10,7 +10,7 @@ namespace cuda_mdspan::detail {
 inline constexpr int longest_period = 160;
 
 template <int Rank, int Count>
-struct transform_plan : tiling<Rank, Count, 0> {
+struct transform_plan : tiling<Rank, Count> {
   unsigned reciprocal; // Of the period of the output's run.
   int overlap;         // How many positions of that run two tiles share.
   // The inputs' slots for the positions of one period of the output's run, and for the rest of a word.
@@ -56,8 +56,8 @@ CUDA_MDSPAN_INLINE void plan_transform(transform_plan<Rank, Count>& plan, const 
                                        T* out) {
   constexpr int side = sizeof(T) == 1 ? 192 : sizeof(T) == 2 ? 128 : sizeof(T) <= 4 ? 64 : 32;
   plan.start(order);
-  fit_tile<1, In...>(plan, [&](int capacity) {
-    plan.reset(capacity, capacity);
+  fit_tile<In...>(plan, [&](int capacity) {
+    plan.reset(capacity);
     plan.widen(plan.arrays[0].by_stride, side, sector_length<T>);
     int k = 0;
     (plan.widen(plan.arrays[++k].by_stride, capacity / side, sector_length<In>), ...);
@@ -77,7 +77,7 @@ CUDA_MDSPAN_INLINE void plan_transform(transform_plan<Rank, Count>& plan, const 
 
 template <class T, int Rank, int Count>
 CUDA_MDSPAN_INLINE void fill_slots(transform_plan<Rank, Count>& plan) {
-  const tile_walk<Rank, Count, 0> run{plan, plan.tiles[0], plan.arrays[0].run};
+  const tile_walk<Rank, Count> run{plan, plan.tiles[0], plan.arrays[0].run};
 #pragma unroll 1
   for (int i = thread_in_block(); i < run.along.period + word_length<T> - 1; i += threads_in_block()) {
     place<Count> at{};
@@ -168,7 +168,7 @@ CUDA_MDSPAN_INLINE void transform_tiles(const axes<Rank, Count>& order, subgrid 
   // A block should have several tiles to plan for, as long as enough blocks are left to fill the GPU.
   const unsigned about = order.count() / tile_capacity<plan_type, In...> + 1;
   grid.limit_to(2 * about);
-  grid.limit_to(greater(about / 24, planning_blocks(2)));
+  grid.limit_to(greater(about / threshold::tiles_of_a_block, blocks_of_waves(2)));
   if (!grid.has_this_block()) {
     return;
   }

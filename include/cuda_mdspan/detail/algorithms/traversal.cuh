@@ -10,11 +10,25 @@ namespace cuda_mdspan::detail {
 inline constexpr unsigned warp = 32;
 
 // How many elements each thread has in flight, where they are loaded one by one. More axes leave fewer
-// registers.
+// registers, and general code must keep to 64 for a block of 1,024.
 template <int Rank, class... T>
-inline constexpr int batch_size = (sizeof(T) + ... + 0) > 8 || Rank > 4 ? 4
-                                  : Rank > 3                            ? 6
-                                                                        : 8;
+inline constexpr int batch_size = !loops<position<int, Rank>>::has_all && Rank > 1 ? (Rank > 3 ? 2 : 4)
+                                  : (sizeof(T) + ... + 0) > 8 || Rank > 4          ? 4
+                                  : Rank > 3                                       ? 6
+                                                                                   : 8;
+
+// Whether array k's rows along that axis are whole, aligned packs.
+template <int Width, int Rank, int Count, class T>
+CUDA_MDSPAN_INLINE bool has_packed_rows(const axes<Rank, Count>& order, int k, int axis, T* base) {
+  int starts = 0;
+  bool is_run = false;
+#pragma unroll
+  for (int r = 0; r < Rank; ++r) {
+    starts |= r == axis ? order.extents[r] : order.strides[k][r];
+    is_run |= r == axis && order.strides[k][r] == 1;
+  }
+  return is_run && starts % Width == 0 && is_aligned<Width>(base + order.starts[k]);
+}
 
 // Returns `at` and moves it on. Addresses that are worked out from an index take more registers.
 template <class T>
