@@ -98,11 +98,13 @@ def holds(fact, packed, block):
         "block": lambda: values == [block, 1, 1],
         "narrow": lambda: (
             sum(abs(n * stride) for n, stride in zip(values[::2], values[1::2], strict=True)) < 2**31
+            and np.prod(values[::2], dtype=float) < 2**31
         ),
         "aligned": lambda: own % 16 == 0,
         "equals": lambda: own == values[0],
         "product": lambda: own == values[0] * values[1],
         "int": lambda: 0 < own < 2**31,
+        "above": lambda: values[0] < own < 2**31,
         "multiple": lambda: 0 < own < 2**31 and own % values[0] == 0,
     }[fact.kind]()
 

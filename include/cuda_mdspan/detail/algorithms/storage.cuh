@@ -18,8 +18,14 @@ CUDA_MDSPAN_INLINE unsigned char* shared_storage() {
 
 // Starts to copy the first `bytes` of an aligned word, with no register to hold it on the way.
 template <int Word>
-CUDA_MDSPAN_INLINE void start_copy(int slot, const unsigned char* from, int bytes = Word) {
-#if __CUDA_ARCH__ >= 800
+CUDA_MDSPAN_INLINE void start_copy(int slot, const unsigned char* from,
+                                   [[maybe_unused]] const unsigned char* row, int bytes = Word) {
+#ifdef CUDA_MDSPAN_SANITIZER // What precedes the row is never used, and may belong to no array.
+  if (from < row) {
+    memcpy(shared_storage() + slot + (row - from), row, bytes - (row - from));
+    return;
+  }
+#elif __CUDA_ARCH__ >= 800
   if (__isGlobal(from)) {
     const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared_storage())) + slot;
     const auto address = __cvta_generic_to_global(from);

@@ -102,16 +102,17 @@ CUDA_MDSPAN_INLINE void start_row(int slot, const unsigned char* from, int bytes
   constexpr int size = Word < 16 ? 4 : 2;
   const int first = lane * Word - (Alignment < Word ? slot & (Word - 1) : 0), step = lanes * Word;
   int left = bytes - first;
+  const unsigned char* const row = from;
   slot += first, from += first;
   if (const int rest = left & (step - 1); Alignment < Word && left > 0 && rest > 0 && rest < Word) {
-    start_copy<Word>(slot + left - rest, from + left - rest, rest);
+    start_copy<Word>(slot + left - rest, from + left - rest, row, rest);
   }
 #pragma unroll 1
   for (; left >= Word; left -= size * step, slot += size * step, from += size * step) {
 #pragma unroll
     for (int b = 0; b < size; ++b) {
       if (b == 0 || left >= b * step + Word) {
-        start_copy<Word>(slot + b * step, from + b * step);
+        start_copy<Word>(slot + b * step, from + b * step, row);
       }
     }
   }
