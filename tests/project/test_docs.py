@@ -18,6 +18,7 @@ import cuda_mdspan as cm
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ALL_PAGES = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # numba-cuda imports a name that NumPy has dropped.
 FOR_NUMBA = "import numpy; numpy.row_stack = numpy.vstack"
@@ -98,11 +99,11 @@ def test_every_block_is_python_or_a_command_or_text(page):
         compile(block[2], page.name, "exec")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     prose = re.sub(r"`[^`]*`", "", FENCE.sub("", read(page)))
     broken = []
-    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", prose):
+    for link in re.findall(r'(?:\]\(|src=")(?!\w+:)([^)\s"]+)', prose):
         path, _, anchor = link.partition("#")
         file = page.parent / path if path else page
         if not file.exists() or (anchor and file.suffix == ".md" and anchor not in anchors(file)):
@@ -114,14 +115,19 @@ def test_the_readme_lists_every_page():
     assert set(re.findall(r"\(docs/([\w-]+\.md)\)", read(PAGES[0]))) >= {page.name for page in PAGES[1:]}
 
 
-def test_the_reference_has_every_public_name():
+def test_the_api_page_has_every_public_name():
     kinds = cm.Module, cm.Kernel, cm.Graph, cm.Texture
     members = [name for kind in kinds for name in dir(kind) if name[0] != "_"]
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", read(ROOT / "docs/api.md")))))
     assert not {*cm.__all__, *members} - documented
 
 
-def test_the_reference_has_every_environment_variable():
+def test_the_reference_has_every_public_name():
+    entries = re.findall(r"(?m)^\.\. \w+:: (\w+)", read(ROOT / "docs/reference.rst"))
+    assert sorted(entries) == sorted(["cuda_mdspan", *cm.__all__])
+
+
+def test_the_api_page_has_every_environment_variable():
     sources = [*Path(cm.__file__).parent.rglob("*.py"), *ROOT.glob("cuda_mdspan/**/*.pxi")]
     used = {name for source in sources for name in re.findall(r'"(CUDA_MDSPAN_[A-Z_]+)"', read(source))}
     assert "CUDA_MDSPAN_TARGET" in used
