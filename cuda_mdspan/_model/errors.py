@@ -18,7 +18,7 @@ class LaunchError(Error):
 
 
 class BoundsError(LaunchError):
-    """A kernel with bounds checks indexed an mdspan outside its extents, or misused an algorithm."""
+    """Bounds checks or the sanitizer found a bad index or address, or a misused algorithm."""
 
 
 class CompileWarning(UserWarning):
