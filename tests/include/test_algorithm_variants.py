@@ -132,6 +132,18 @@ def test_variants_sum_along_any_axes(cupy, shape):
 
 
 @pytest.mark.gpu
+def test_a_grid_with_a_thread_for_each_element_keeps_them_all(cupy):
+    source = f"""{HEADER}__global__ void k(view<float, 1> y, view<int, 1> seen) {{
+      transform(y, [] {{ return 1; }});
+      if (int i = blockIdx.x * blockDim.x + threadIdx.x; i < seen.extent(0)) seen(i) = 1;
+    }}"""
+    y, seen = cupy.zeros(20_000, np.float32), cupy.zeros(20_000, np.int32)
+    cm.Module(source).get_kernel("k").grid_stride()(y, seen)
+    assert (y == 1).all()
+    assert (seen == 1).all()
+
+
+@pytest.mark.gpu
 def test_a_sum_keeps_subnormal_numbers(cupy):
     x, y = np.full((1024, 1024), 2.0**-145, np.float32), cupy.zeros((1, 1024), np.float32)
     cm.Module(SOURCE).get_kernel("sum").grid_stride()(y, cupy.asarray(x))

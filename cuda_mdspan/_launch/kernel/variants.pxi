@@ -62,7 +62,9 @@ cdef Function fit_variant(Call call, Function function, int device):
     finally:
         call.geometry = fitted
     cdef int64_t room = variant.count_resident(&fitted, device), least, most
-    if variant.thread_bytes and fitted.sizing == GRID_STRIDE and room and function.loops_over_grid():
+    # A grid with a thread for each element stays, since some other part of the kernel may count on that.
+    cdef bint must_loop = fitted.sizing == GRID_STRIDE and fitted.grid[0] * block_threads(&fitted) < fitted.count[0]
+    if variant.thread_bytes and must_loop and room:
         least = max(LEAST_SHARE // max(function.plan.widest, 1), FEWEST_ELEMENTS) * block_threads(&fitted)
         most = whole_waves(&fitted, room, function.plan.widest, variant.thread_bytes)
         call.geometry.grid[0] = min(blocks_for(fitted.count[0], least), most)

@@ -108,6 +108,13 @@ CUDA_MDSPAN_INLINE pack<T, Width> load_pack(T* base, count_t index) {
 #endif
 }
 
+// Loads packs that lie `step` elements apart.
+template <int Width, class T, cuda::std::size_t... Places>
+CUDA_MDSPAN_INLINE cuda::std::array<pack<T, Width>, sizeof...(Places)>
+load_rows(T* corner, int step, cuda::std::index_sequence<Places...>) {
+  return {{load_pack<Width>(corner + int{Places} * step, 0)...}};
+}
+
 template <int Width, class T>
 CUDA_MDSPAN_INLINE void store_pack(T* base, count_t index, const pack<T, Width>& value) {
 #ifdef __CUDA_ARCH__

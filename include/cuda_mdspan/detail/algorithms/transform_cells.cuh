@@ -38,12 +38,6 @@ CUDA_MDSPAN_INLINE bool has_cells(axes<Rank, Count> order, cuda::std::index_sequ
   return suits && (has_packed_rows<Cell::width>(order, K + 1, 1, in) && ...);
 }
 
-template <int Width, class T, cuda::std::size_t... Places>
-CUDA_MDSPAN_INLINE cuda::std::array<pack<T, Width>, sizeof...(Places)>
-load_cell(T* corner, int step, cuda::std::index_sequence<Places...>) {
-  return {{load_pack<Width>(corner + int{Places} * step, 0)...}};
-}
-
 template <class Cell, class T, class F, class... Loaded>
 CUDA_MDSPAN_INLINE void store_cell(T* corner, int step, F& f, const Loaded... in) {
 #pragma unroll
@@ -94,7 +88,7 @@ CUDA_MDSPAN_INLINE void transform_cells(axes<Rank, Count> order, subgrid grid,
     at.index[0] = x * Cell::width, at.index[1] = y * Cell::height;
     if (x < across && y < down) {
       store_cell<Cell>(out + order.offset(0, at.index), order.strides[0][1], f,
-                       load_cell<Cell::width>(in + order.offset(K + 1, at.index),
+                       load_rows<Cell::width>(in + order.offset(K + 1, at.index),
                                               Cell::is_square ? order.strides[K + 1][0] : Cell::width,
                                               cuda::std::make_index_sequence<Cell::height>{})...);
     }

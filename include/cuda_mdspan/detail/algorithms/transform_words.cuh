@@ -7,9 +7,7 @@
 namespace cuda_mdspan::detail {
 
 template <int Side, class T>
-struct cell {
-  pack<T, Side> rows[Side];
-};
+using cell = cuda::std::array<pack<T, Side>, Side>;
 
 template <class T>
 struct square_of_words {
@@ -18,18 +16,12 @@ struct square_of_words {
   pack<T, side> at[side][across][down + 1];
 };
 
-template <class T, cuda::std::size_t... Places>
-CUDA_MDSPAN_INLINE cell<sizeof...(Places), T> load_words(T* corner, int stride,
-                                                         cuda::std::index_sequence<Places...>) {
-  return {{load_pack<sizeof...(Places)>(corner + int{Places} * stride, 0)...}};
-}
-
 template <int Side, class T, class F, class... Cells>
 CUDA_MDSPAN_INLINE cell<Side, T> apply_and_turn(F& f, const Cells... in) {
   cell<Side, T> turned;
 #pragma unroll
   for (int i = 0; i < Side * Side; ++i) {
-    turned.rows[i % Side].at[i / Side] = f(in.rows[i / Side].at[i % Side]...);
+    turned[i % Side].at[i / Side] = f(in[i / Side].at[i % Side]...);
   }
   return turned;
 }
@@ -55,13 +47,14 @@ CUDA_MDSPAN_INLINE void transform_words(const axes<Rank, Count>& order, const su
                 const auto turned = apply_and_turn<side, T>(f, values...);
 #pragma unroll
                 for (int i = 0; i < side; ++i) {
-                  results.at[i][x + b][y] = turned.rows[i];
+                  results.at[i][x + b][y] = turned[i];
                 }
               },
               next.template gather<cell<side, In>>(0, [&](int column) {
                 const int stride = unforeseen(order.strides[K + 1][0]);
-                return load_words(in + int(order.offset(K + 1, corner.index) + side * (y + column * stride)),
-                                  stride, cuda::std::make_index_sequence<side>{});
+                return load_rows<side>(
+                    in + int(order.offset(K + 1, corner.index) + side * (y + column * stride)), stride,
+                    cuda::std::make_index_sequence<side>{});
               })...);
         });
         visit_lines<square::across, 4 / side>(width, height, [&](unsigned x, unsigned y) {
