@@ -9,6 +9,7 @@ from cuda_mdspan import __version__ as release
 project = "cuda-mdspan"
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "docs/*.rst"]
+exclude_patterns = [".*", "build"]  # Not searched at all.
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_enable_extensions = ["html_image"]
