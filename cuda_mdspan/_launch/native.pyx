@@ -6,7 +6,7 @@ read kernel/launcher, kernel/prepare, call/arguments, read/producers, pack/array
 
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
-from cpython.exc cimport PyErr_Clear
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Clear
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check
 from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
@@ -33,6 +33,7 @@ from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
 
 import _thread
 import atexit
+import bisect
 import copy
 import ctypes
 import enum
@@ -57,10 +58,10 @@ from numpy.lib.format import descr_to_dtype
 
 from cuda_mdspan._launch.driver import green, staging as _staging
 from cuda_mdspan._messages import arguments as _argument_errors, extents as _extent_errors, geometry as _geometry_errors
-from cuda_mdspan._messages.values import brief, type_name
+from cuda_mdspan._messages.values import brief, describe, type_name
 from cuda_mdspan._model import (
-    elements as _elements, expressions as _expressions, facts as _facts, limits as _limits, records as _records,
-    traits as _traits, trees)
+    addresses as _addresses, elements as _elements, expressions as _expressions, facts as _facts, limits as _limits,
+    records as _records, traits as _traits, trees)
 from cuda_mdspan._model.arrays import ArrayInfo
 from cuda_mdspan._model.errors import ArgumentError, CompileError, Error, LaunchError
 from cuda_mdspan._model.facts import Fact, name_axes
@@ -141,8 +142,11 @@ include "kernel/trace.pxi"
 
 include "graph/values.pxi"
 include "graph/recorded.pxi"
+include "graph/listing.pxi"
 include "graph/replay.pxi"
 include "graph/gpu_replay.pxi"
+include "graph/reach.pxi"
+include "graph/order.pxi"
 include "graph/graph.pxi"
 
 include "xla/launch.pxi"

@@ -78,6 +78,11 @@ class TestHeat(Example):
     needs, picture = ("matplotlib",), "heat.png"
 
 
+class TestConjugateGradients(Example):
+    script, says = "conjugate_gradients.py", "the solution equals SciPy's"
+    needs = ("scipy",)
+
+
 class TestParticles(Example):
     script, says = "particles.py", "argument 1 (particles.mass)"
 

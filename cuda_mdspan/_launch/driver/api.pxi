@@ -16,6 +16,7 @@ cdef enum:
     CU_STREAM_PER_THREAD = 2
     CU_STREAM_NON_BLOCKING = 1
     CU_STREAM_CAPTURE_MODE_RELAXED = 2
+    CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1
     CU_EVENT_DISABLE_TIMING = 2
     CU_MEMORYTYPE_HOST = 1
     CU_MEMHOSTALLOC_PORTABLE = 1
@@ -29,6 +30,9 @@ cdef enum:
     CU_LAUNCH_ATTRIBUTE_PRIORITY = 8
     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1
     CU_GRAPH_USER_OBJECT_MOVE = 1
+    CU_GRAPH_NODE_TYPE_CONDITIONAL = 13
+    CU_GRAPH_COND_TYPE_IF = 0
+    CU_GRAPH_COND_TYPE_WHILE = 1
     CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY = 8
 
 cdef struct CUlaunchAttribute:
@@ -48,6 +52,19 @@ cdef struct CUDA_KERNEL_NODE_PARAMS:
     void** kernelParams
     void** extra
     Handle kern, ctx
+
+cdef struct CUDA_CONDITIONAL_NODE_PARAMS:
+    uint64_t handle
+    int type
+    unsigned int size
+    Handle* phGraph_out
+    Handle ctx
+
+cdef struct CUgraphNodeParams:
+    int type
+    int reserved0[3]
+    long long reserved1[29]
+    long long reserved2
 
 ctypedef void (*CUhostFn)(void*) noexcept nogil
 
@@ -76,6 +93,8 @@ cdef struct Driver:
     int (*cuStreamWaitEvent)(Stream, Handle, unsigned int) noexcept nogil
     int (*cuStreamIsCapturing)(Stream, int*) noexcept nogil
     int (*cuStreamBeginCapture)(Stream, int) noexcept nogil
+    int (*cuStreamBeginCaptureToGraph)(Stream, Handle, Handle*, void*, size_t, int) noexcept nogil
+    int (*cuStreamUpdateCaptureDependencies)(Stream, Handle*, void*, size_t, unsigned int) noexcept nogil
     int (*cuStreamEndCapture)(Stream, Handle*) noexcept nogil
     int (*cuStreamGetCaptureInfo)(Stream, int*, unsigned long long*, Handle*, Handle**, void**, size_t*) noexcept nogil
     int (*cuThreadExchangeStreamCaptureMode)(int*) noexcept nogil
@@ -93,6 +112,8 @@ cdef struct Driver:
     int (*cuUserObjectCreate)(Handle*, void*, CUhostFn, unsigned int, unsigned int) noexcept nogil
     int (*cuUserObjectRelease)(Handle, unsigned int) noexcept nogil
     int (*cuGraphRetainUserObject)(Handle, Handle, unsigned int, unsigned int) noexcept nogil
+    int (*cuGraphConditionalHandleCreate)(uint64_t*, Handle, Handle, unsigned int, unsigned int) noexcept nogil
+    int (*cuGraphAddNode)(Handle*, Handle, Handle*, void*, size_t, CUgraphNodeParams*) noexcept nogil
     int (*cuGraphInstantiateWithFlags)(Handle*, Handle, unsigned long long) noexcept nogil
     int (*cuGraphKernelNodeGetParams)(Handle, CUDA_KERNEL_NODE_PARAMS*) noexcept nogil
     int (*cuGraphExecKernelNodeSetParams)(Handle, Handle, CUDA_KERNEL_NODE_PARAMS*) noexcept nogil

@@ -16,6 +16,12 @@ def identity(context: int) -> tuple[int, int | None]:
     return context, None if status else driver.cuCtxGetId(converted)[1]
 
 
+def as_context(context: int, check_status: Callable[[int, str], None]) -> int:
+    status, converted = driver.cuCtxFromGreenCtx(driver.CUgreenCtx(context))
+    check_status(status, "Reading a green context")
+    return int(converted)
+
+
 def create_stream(context: int, priority: int, check_status: Callable[[int, str], None]) -> int:
     flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
     status, stream = driver.cuGreenCtxStreamCreate(driver.CUgreenCtx(context), flags, priority)

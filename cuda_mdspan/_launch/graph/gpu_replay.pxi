@@ -7,17 +7,25 @@ cdef class Executable(CudaGraph):
 
     cdef vector[Handle] nodes  # 0 for a launch of no blocks
     cdef vector[CUDA_KERNEL_NODE_PARAMS] node_parameters
+    cdef vector[uint64_t] conditions  # For a launch that tests a flag, the handle that it sets. Each graph has its own.
+    cdef vector[char] is_test
     cdef vector[int] stale
     cdef vector[char] is_stale
 
-    cdef int build(self, list launches, int device) except -1:
+    cdef int build(self, list launches, list steps, int device) except -1:
         cdef Launch launch
+        cdef list scopes = [(0, steps)]
+        cdef bint is_line = all([(<Launch>each).body is None and (<Launch>each).waits is None for each in steps])
+        self.conditions.resize(len(launches))
+        self.is_test = [(<Launch>each).role != KERNEL for each in launches]
         self.nodes.resize(len(launches))
         self.node_parameters.resize(len(launches))
         self.is_stale.resize(len(launches))
         with self:
-            for launch in launches:
-                self.capture(launch, (<GpuFunction>launch.function).loaded[device].kernel)
+            for body, members in scopes:
+                if body:
+                    self.capture_into(body)
+                scopes += self.capture_steps(members, device, is_line)
         for launch in launches:
             if self.nodes[launch.index]:
                 parameters = &self.node_parameters[launch.index]
@@ -25,29 +33,51 @@ cdef class Executable(CudaGraph):
                 parameters.kernelParams, parameters.extra = launch.call.pointers.data(), <void**>NULL
         return 0
 
-    cdef int capture(self, Launch launch, Handle kernel) except -1:
+    cdef list capture_steps(self, list steps, int device, bint is_line):
+        """Capture the launches of one scope. Return the empty graph and the body of each block among them."""
+        cdef Launch launch
+        cdef list blocks = []
+        cdef dict ends = {}
+        for launch in steps:
+            if launch.waits is not None:
+                self.continue_from(list(dict.fromkeys([node for index in launch.waits for node in ends[index]])))
+            if launch.body is not None:
+                self.conditions[launch.index] = self.new_condition()
+            if launch.role == WHILE_TEST:
+                self.conditions[(<Launch>launch.body[len(launch.body) - 1]).index] = self.conditions[launch.index]
+            self.capture(launch, (<GpuFunction>launch.function).loaded[device].kernel, is_line)
+            if launch.body is not None:
+                blocks.append((self.add_block(self.conditions[launch.index], launch.role == WHILE_TEST), launch.body))
+            if launch.waits is not None:
+                ends[launch.index] = self.newest_nodes()
+        return blocks
+
+    cdef int capture(self, Launch launch, Handle kernel, bint is_line) except -1:
         cdef Call call = launch.call
+        cdef Geometry geometry = call.geometry
         cdef Output output
-        cdef Handle* newest
-        cdef void* edges
-        cdef size_t count
-        cdef int state
+        geometry.programmatic &= is_line  # It may overlap the launch before it, which only a line puts next to it.
+        self.pass_condition(launch.index, call.pointers.data())
         for output in launch.outputs:
             if size := result_bytes(output):
                 check(cu.cuMemcpyAsync(output.result.array.address, output.start.array.address, size, self.stream),
                       f"{call.name}(): recording a result's fill")
-        if not is_empty(&call.geometry):
-            check(launch_kernel(kernel, &call.geometry, self.stream, call.pointers.data())
-                  or cu.cuStreamGetCaptureInfo(self.stream, &state, NULL, NULL, &newest, &edges, &count),
+        if not is_empty(&geometry):
+            check(launch_kernel(kernel, &geometry, self.stream, call.pointers.data()),
                   f"{call.name}(): recording the launch")
-            self.nodes[launch.index] = newest[0]
+            self.nodes[launch.index] = self.newest_nodes()[0]
         return 0
+
+    cdef inline void pass_condition(self, int index, void** parameters) noexcept nogil:
+        if unlikely(self.is_test[index]):
+            memcpy(parameters[<int>HANDLE_POSITION], &self.conditions[index], sizeof(uint64_t))
 
     cdef int update(self) noexcept nogil:
         """Give the driver the bytes that have changed. They reach later replays only, never one that is queued."""
         cdef int status, index
         while not self.stale.empty():
             index = self.stale.back()
+            self.pass_condition(index, self.node_parameters[index].kernelParams)
             status = cu.cuGraphExecKernelNodeSetParams(self.executable, self.nodes[index], &self.node_parameters[index])
             if status != CUDA_SUCCESS:
                 return status
@@ -60,7 +90,7 @@ cdef class GpuReplay(Replay):
     cdef dict by_placement
     cdef list executables  # The same, which are quicker to go through.
     cdef Executable latest
-    cdef bint is_outdated  # Whether `latest` has code that a launch no longer runs.
+    cdef bint is_outdated  # Whether `latest` has code or edges that the launches no longer have.
     # The end of the last replay. `retire` hands the event to a hold, so one that is not needed is reused.
     cdef Handle event
     cdef Stream last_stream
@@ -90,7 +120,7 @@ cdef class GpuReplay(Replay):
             memcpy(&executable.placement, &placement, sizeof(Placement))
             check(cu.cuCtxPushCurrent(placement.context), "Switching contexts")
             try:
-                executable.build(self.launches, self.device)
+                executable.build(self.launches, self.steps, self.device)
             finally:
                 leave_device(True)
             self.by_placement[key] = executable
@@ -116,9 +146,9 @@ cdef class GpuReplay(Replay):
                 executable.stale.push_back(index)
         return 0
 
-    cdef int changed_code(self, Function function) except -1:
+    cdef int changed_nodes(self) except -1:
         self.by_placement, self.executables, self.is_outdated = {}, [], True
-        return Replay.changed_code(self, function)
+        return 0
 
     cdef int retire(self, object objects) except -1:
         # Replays of one graph run one after the other, so the last one speaks for them all.

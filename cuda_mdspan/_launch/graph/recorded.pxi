@@ -3,6 +3,33 @@
 cdef enum:
     MOST_CHANGES_OF_CODE = 4  # Each makes a new CUDA graph, so after these a launch keeps to the general code.
 
+# A block begins with a launch that tests its flag, and a loop's body ends with another.
+cdef enum Role:
+    KERNEL
+    IF_TEST
+    WHILE_TEST
+    REPEAT_TEST
+
+# The parameters of such a test, as in detail/flag.cuh.
+cdef enum:
+    FLAG_POSITION
+    SIZE_POSITION
+    HANDLE_POSITION
+
+
+cdef const Array* read_flag(str name, object flag) except NULL:
+    """Find the array in what a graph keeps of a flag, or refuse it."""
+    value = (<Slot>flag).value if type(flag) is Slot else flag
+    cdef const Array* array = &(<Fixed>value).array if type(value) is Fixed and (<Fixed>value).is_array else NULL
+    if isinstance(value, InputBase):
+        raise ArgumentError(f"{name}(): the flag is an input of another Graph.")
+    if (array == NULL or count_elements(array, array.rank) != 1 or array.element.lanes
+            or array.element.kind not in (KIND_BOOL, KIND_INT, KIND_UINT) or array.element.size > sizeof(int64_t)):
+        came = describe(held_by(value), None if array == NULL else describe_array(array))
+        raise ArgumentError(
+            f"{name}(): the flag must be an array of one bool or integer, for kernels to write, but not this {came}.")
+    return array
+
 
 cdef size_t result_bytes(Output output) noexcept:
     return count_elements(&output.result.array, output.result.array.rank) * output.result.array.element.size
@@ -22,12 +49,21 @@ cdef class Launch:
     cdef set unfilled  # The offsets of the other results.
     cdef bint has_several_inputs  # that hold arrays
     cdef bint is_flat  # Whether no input lies within another value.
+    cdef Role role
+    cdef list body  # The launches directly within the block that this one begins, or None.
+    # In a parallel graph: the indices of the launches beside it that it waits for, and its longest chain of those.
+    cdef list waits
+    cdef int depth
+    cdef str why_alone
 
     def __cinit__(self):
         self.call, self.outputs, self.unfilled = new_call(TO_RECORD, &self.wanted, None, False), [], set()
 
     cdef int pack(self) except -1:
         self.call.finish()
+        if unlikely(self.role != KERNEL):
+            flag = self.values[FLAG_POSITION]
+            self.values = flag, read_flag(self.code.name, flag).element.size, 0
         self.function = prepare(self.call, self.code, from_tuple(self.values))
         self.is_flat = not self.function.plan.has_fields
         for value in self.values:
@@ -93,6 +129,12 @@ cdef class Launch:
         if memcmp(&call.geometry, &self.fitted, sizeof(Geometry)):
             raise ArgumentError(f"{call.name}(): with this value its grid would change, and a Graph's cannot.")
         return 0
+
+    cdef bint is_flag_set(self) except -1:
+        """Test a flag that is in the host's memory."""
+        cdef const Array* flag = &self.call.arguments[FLAG_POSITION].array
+        wait_for_pinned(self.call)
+        return any((<char*>flag.address)[:flag.element.size])
 
     cdef list open_handles(self):
         """Return the handles of its textures, unless one has been closed."""

@@ -2,15 +2,16 @@
 
 
 cdef class Replay:
-    """A graph's launches, ready to run again and again in order."""
+    """A graph's launches, ready to run again and again."""
 
     cdef list launches
+    cdef list steps  # Those that are in no block.
     cdef int device
     cdef list functions
     cdef list tensors  # A `Fixed` for each tensor, and each input that holds it. None if they must be listed again.
 
-    def __init__(self, list launches, int device):
-        self.launches, self.device = launches, device
+    def __init__(self, list launches, list steps, int device):
+        self.launches, self.steps, self.device = launches, steps, device
         for launch in launches:
             (<Launch>launch).settle(device)
         self.functions = list({(<Launch>launch).function for launch in launches})
@@ -23,6 +24,10 @@ cdef class Replay:
         """Hear that a launch now runs another variant."""
         if function not in self.functions:
             self.functions.append(function)
+        return self.changed_nodes()
+
+    cdef int changed_nodes(self) except -1:
+        """Hear of a change that is not only in bytes: other code, or other edges."""
         return 0
 
     cdef int retire(self, object objects) except -1:
@@ -77,9 +82,27 @@ cdef class Replay:
         """Replays once. `call` carries the stream, and the arrays to be ordered against."""
         refuse_stream(call)
         self.announce()
-        for launch in self.launches:
-            for output in (<Launch>launch).outputs:
-                memcpy(<void*>(<Output>output).result.array.address, <void*>(<Output>output).start.array.address,
-                       result_bytes(output))
-            (<Launch>launch).function.run_on_host((<Launch>launch).call, (<Launch>launch).unfilled)
-        return 0
+        return replay_steps(self.steps)
+
+
+def turn_on_host(Launch launch):
+    """Launches that may run side by side run last to first, so that a dependence which the graph cannot see shows."""
+    return launch.depth, -launch.index
+
+
+cdef int replay_steps(list steps) except -1:
+    cdef Launch launch
+    cdef Output output
+    for launch in sorted(steps, key=turn_on_host) if steps and (<Launch>steps[0]).waits is not None else steps:
+        if launch.role == KERNEL:
+            for output in launch.outputs:
+                memcpy(<void*>output.result.array.address, <void*>output.start.array.address, result_bytes(output))
+            launch.function.run_on_host(launch.call, launch.unfilled)
+        elif launch.role == IF_TEST and launch.is_flag_set():
+            replay_steps(launch.body)
+        while launch.role == WHILE_TEST and launch.is_flag_set():
+            replay_steps(launch.body)
+            with nogil:  # A body that launches nothing would never let other threads or Ctrl-C in.
+                pass
+            PyErr_CheckSignals()
+    return 0

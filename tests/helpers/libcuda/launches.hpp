@@ -8,8 +8,9 @@
 #include "state.hpp"
 
 struct CUgraphExec_st {
-  std::vector<CUgraphNode> order;
   std::map<CUgraphNode, CUgraphNode_st> nodes;
+  std::map<CUgraphNode, std::vector<CUgraphNode>>
+      orders; // Of each conditional node's body, and of the graph.
   std::vector<std::shared_ptr<void>> objects;
   bool uses_node_priority;
 };
@@ -73,8 +74,62 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (!stream->capture)
     return enqueue(stream, [=] { return log_launch(launch, stream); });
   // A node keeps the context and the priority that it was captured with.
-  stream->capture->nodes.push_back(new CUgraphNode_st{launch});
-  return CUDA_SUCCESS;
+  return capture(stream, launch, {});
+}
+
+// A handle is the address of its value, which starts as one that is likely to be wrong.
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph, CUcontext, unsigned,
+                                        unsigned) {
+  ENTER;
+  return put(handle, CUgraphConditionalHandle(new bool(true)));
+}
+
+extern "C" CUresult cuGraphAddNode_v2(CUgraphNode* node, CUgraph graph, const CUgraphNode* waits,
+                                      const CUgraphEdgeData*, size_t count, CUgraphNodeParams* given) {
+  ENTER;
+  REQUIRE(given->type == CU_GRAPH_NODE_TYPE_CONDITIONAL && given->conditional.size == 1, NOT_SUPPORTED);
+  const auto body = new CUgraph_st{++driver.last_id, nullptr};
+  *node =
+      graph->nodes.emplace_back(new CUgraphNode_st{{}, {}, {waits, waits + count}, given->conditional, body});
+  return put(&given->conditional.phGraph_out, &(*node)->body);
+}
+
+// The newest node that is ready runs first, so that a missing edge shows.
+inline void instantiate(CUgraphExec result, CUgraphNode parent, CUgraph graph) {
+  std::map<CUgraphNode, size_t> depths;
+  for (CUgraphNode node : graph->nodes) {
+    result->nodes[node] = *node;
+    for (CUgraphNode earlier : node->waits)
+      depths[node] = std::max(depths[node], depths[earlier] + 1);
+    if (node->body)
+      instantiate(result, node, node->body);
+  }
+  auto& order = result->orders[parent] = {graph->nodes.rbegin(), graph->nodes.rend()};
+  std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return depths[a] < depths[b]; });
+}
+
+// The one kernel that runs is that of detail/flag.cuh. A loop goes round at most thrice, as no other can end
+// it.
+inline bool run_node(const CUgraphExec_st& graph, CUgraphNode original, CUstream stream) {
+  CUgraphNode_st node = graph.nodes.at(original);
+  if (node.body) {
+    const int most = node.condition.type == CU_GRAPH_COND_TYPE_WHILE ? 3 : 1;
+    for (int round = 0; round < most && *reinterpret_cast<bool*>(node.condition.handle); ++round)
+      for (CUgraphNode member : graph.orders.at(original))
+        run_node(graph, member, stream);
+    return true;
+  }
+  if (node.work)
+    return node.work();
+  if (node.launch.function->name == "cuda_mdspan_test_flag") {
+    const auto word = [&](int at) { return *reinterpret_cast<uintptr_t*>(node.launch.arguments[at].data()); };
+    const auto flag = reinterpret_cast<const char*>(word(0));
+    return put(reinterpret_cast<bool*>(word(2)),
+               std::any_of(flag, flag + word(1), [](char c) { return c; })) == CUDA_SUCCESS;
+  }
+  if (!graph.uses_node_priority)
+    node.launch.priority = stream->priority;
+  return log_launch(node.launch, stream);
 }
 
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* result) {
@@ -87,10 +142,9 @@ CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* r
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph graph, unsigned long long flags) {
   ENTER;
-  *result = new CUgraphExec_st{
-      graph->nodes, {}, graph->objects, bool(flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)};
-  for (CUgraphNode node : graph->nodes)
-    (*result)->nodes[node] = *node;
+  *result =
+      new CUgraphExec_st{{}, {}, graph->objects, bool(flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)};
+  instantiate(*result, nullptr, graph);
   return CUDA_SUCCESS;
 }
 
@@ -116,12 +170,9 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   ENTER_STREAM(stream);
   REQUIRE(!stream->capture, STREAM_CAPTURE_UNSUPPORTED);
-  for (CUgraphNode original : graph->order) {
-    CUgraphNode_st node = graph->nodes[original];
-    if (!graph->uses_node_priority)
-      node.launch.priority = stream->priority;
-    enqueue(stream, node.work ? node.work : [=] { return log_launch(node.launch, stream); });
-  }
+  const auto queued = std::make_shared<CUgraphExec_st>(*graph); // Later updates do not reach it.
+  for (CUgraphNode node : graph->orders[nullptr])
+    enqueue(stream, [=] { return run_node(*queued, node, stream); });
   return enqueue(stream, [objects = graph->objects] { return true; });
 }
 

@@ -43,7 +43,11 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
   for (const std::string suffix : {"", "_v2", "_v3", "_v4"})
     if (void* found = dlsym(self, (name + suffix).c_str()); found && !(*function && wants_first))
       *function = found;
-  if (!*function)
+  int own_version;
+  cuDriverGetVersion(&own_version);
+  if (own_version < 12030 && name == std::string("cuGraphConditionalHandleCreate"))
+    *function = nullptr;
+  else if (!*function)
     *function = missing(name, std::make_index_sequence<800>());
   return put(status, CU_GET_PROC_ADDRESS_SUCCESS);
 }

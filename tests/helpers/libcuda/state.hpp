@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
@@ -34,6 +35,7 @@ struct CUstream_st {
   std::deque<Work> queue = {};
   size_t queued = 0, finished = 0;
   CUgraph capture = nullptr;
+  std::vector<CUgraphNode> newest = {}; // What its next node will wait for.
   bool is_destroyed = false;
   double clock = 0; // In milliseconds. Only launches take time: a microsecond for each block.
 };
@@ -70,6 +72,9 @@ struct Launch {
 struct CUgraphNode_st {
   Launch launch = {};
   Work work = {}; // Empty for a launch.
+  std::vector<CUgraphNode> waits = {};
+  CUDA_CONDITIONAL_NODE_PARAMS condition = {};
+  CUgraph body = nullptr; // Only a conditional node has one.
 };
 
 struct CUgraph_st {
@@ -169,11 +174,14 @@ inline bool are_coupled(CUstream first, CUstream second) {
          !((first->flags | second->flags) & CU_STREAM_NON_BLOCKING);
 }
 
+inline CUresult capture(CUstream stream, Launch launch, Work work) {
+  stream->newest = {stream->capture->nodes.emplace_back(new CUgraphNode_st{launch, work, stream->newest})};
+  return CUDA_SUCCESS;
+}
+
 inline CUresult enqueue(CUstream stream, Work work) {
-  if (stream->capture) {
-    stream->capture->nodes.push_back(new CUgraphNode_st{{}, work});
-    return CUDA_SUCCESS;
-  }
+  if (stream->capture)
+    return capture(stream, {}, work);
   for (CUstream other : driver.streams)
     if (are_coupled(stream, other) && !other->queue.empty()) {
       stream->queue.push_back([mark = end_of(other)] { return mark.is_reached(); });

@@ -116,8 +116,10 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   ENTER_STREAM(stream);
   REQUIRE(!stream->capture || stream->capture == event->capture, STREAM_CAPTURE_ISOLATION);
-  if (event->capture)
+  if (event->capture) { // It waits for all that has been captured, which includes the event.
+    stream->newest = event->capture->nodes;
     return put(&stream->capture, event->capture);
+  }
   return enqueue(stream, [mark = event->mark] { return mark.is_reached(); });
 }
 
@@ -151,13 +153,38 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   return put(&stream->capture, new CUgraph_st{++driver.last_id, stream});
 }
 
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode* waits,
+                                     const CUgraphEdgeData*, size_t count, CUstreamCaptureMode) {
+  ENTER_STREAM(stream);
+  REQUIRE(!stream->capture, ILLEGAL_STATE);
+  graph->origin = stream;
+  stream->newest.assign(waits, waits + count);
+  return put(&stream->capture, graph);
+}
+
+extern "C" CUresult cuStreamUpdateCaptureDependencies_v2(CUstream stream, CUgraphNode* waits,
+                                                         const CUgraphEdgeData*, size_t count,
+                                                         unsigned flags) {
+  ENTER_STREAM(stream);
+  REQUIRE(stream->capture && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES, ILLEGAL_STATE);
+  const auto& nodes = stream->capture->nodes;
+  for (size_t at = 0; at < count; ++at)
+    REQUIRE(std::count(waits, waits + at, waits[at]) == 0 &&
+                std::count(nodes.begin(), nodes.end(), waits[at]),
+            INVALID_VALUE);
+  stream->newest.assign(waits, waits + count);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   ENTER_STREAM(stream);
   const CUgraph capture = stream->capture;
   REQUIRE(capture && capture->origin == stream, ILLEGAL_STATE);
   for (CUstream other : driver.streams)
-    if (other->capture == capture)
+    if (other->capture == capture) {
       other->capture = nullptr;
+      other->newest.clear();
+    }
   return put(graph, capture);
 }
 
@@ -169,12 +196,13 @@ extern "C" CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureSt
     for (CUstream other : driver.streams)
       REQUIRE(!(other->capture && are_coupled(stream, other)), STREAM_CAPTURE_IMPLICIT);
   if (const CUgraph capture = stream->capture) {
-    static const CUgraphEdgeData plain_edge = {};
+    static std::vector<CUgraphEdgeData> plain_edges;
+    plain_edges.resize(stream->newest.size());
     put(id, capture->id);
     put(graph, capture);
-    put(newest, capture->nodes.empty() ? nullptr : &capture->nodes.back());
-    put(edges, &plain_edge);
-    put(count, !capture->nodes.empty());
+    put(newest, stream->newest.data());
+    put(edges, plain_edges.data());
+    put(count, stream->newest.size());
   }
   return put(status, stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
