@@ -24,6 +24,7 @@ NAMES = (
     "indexing",
     "staging",
     "graphs",
+    "graph_flow",
     "jax_jit",
     "pending_holds",
     "compile_time",
