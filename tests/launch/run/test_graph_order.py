@@ -77,13 +77,8 @@ def test_the_edges_follow_an_input(xp, target, graph):
     x = graph.input(c)
     kernel("mix", target)[1, 1, graph](a, b, 0, 60_000 * (target == "cuda"))
     kernel("mix", target)[1, 1, graph](x, d, 0, 0)
-    for value, waits, expected in (
-        (c, "", 1),
-        (b, " after 1", 32),
-        (c, "", 1),
-        (c.copy(), "", 1),
-        (b, " after 1", 32),
-    ):
+    for value in c, b, c, c.copy(), b:
+        waits, expected = (" after 1", 32) if value is b else ("", 1)
         b[...], d[...] = 1, 0
         x.set(value)
         graph.launch()

@@ -50,9 +50,7 @@ class Program:
             return rng.choice([self.memory[random_slice(rng)]] * 4 + self.inputs + results[-2:] * 2)
 
         for _ in range(rng.randrange(4) if depth else 16):
-            kind = rng.choices(
-                ["mix", "result", "pointer", "if", "while"], [20, 4, 1, *[3 * (depth < 3)] * 2]
-            )[0]
+            kind = rng.choice(["mix"] * 20 + ["result"] * 4 + ["pointer"] + ["if", "while"] * 3 * (depth < 3))
             salt, cycles = rng.getrandbits(32), self.cycles * rng.randrange(2)
             body, flag = functools.partial(self.launch, salt, depth + 1), self.flags[depth, salt % 2]
             if kind == "mix":
