@@ -147,6 +147,7 @@ include "graph/replay.pxi"
 include "graph/gpu_replay.pxi"
 include "graph/reach.pxi"
 include "graph/order.pxi"
+include "graph/recording.pxi"
 include "graph/graph.pxi"
 
 include "xla/launch.pxi"

@@ -187,3 +187,11 @@ def test_a_variable_that_gets_an_array_between_replays_is_noticed(graph, xp, tar
     module.set_global("table", b)
     graph.launch()
     assert int(c[0]) == 32 * 31 + 1
+
+
+def test_a_launch_that_is_recorded_after_a_listing_gets_its_edges(graph, mix):
+    a, b = arrays(2)
+    mix(a, b)
+    assert lines(graph) == ["1: mix"]
+    mix(b, a)
+    assert lines(graph) == ["1: mix", "2: mix after 1"]
