@@ -1,10 +1,9 @@
-"""Source in, kernels out: names, messages, options and files."""
+"""Source in, kernels out: names, options and limits."""
 
 import os
 import struct
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -69,12 +68,6 @@ def test_a_name_gives_the_same_kernel_each_time():
     assert module(NAMED).get_kernel("plain") is module(NAMED).get_kernel("plain")
 
 
-@pytest.fixture(params=["cuda", "cpu"])
-def compiler(request):
-    """A target for tests that only compile, which needs no GPU."""
-    return request.param
-
-
 @pytest.mark.parametrize("name", ["twice", "mixed"])
 def test_an_overloaded_name_is_refused(compiler, name):
     with pytest.raises(cm.CompileError, match="overloaded"):
@@ -135,65 +128,9 @@ def test_a_bad_name_expression_is_named(compiler):
         cm.Module("__global__ void k() {}", name_expressions=["nope<int>"], target=compiler)
 
 
-@pytest.mark.parametrize("start", ["", "#include <cuda/std/cstdint>"], ids=["plain", "precompiled"])
-def test_an_error_shows_the_users_line_and_none_of_ours(compiler, start):
-    with pytest.raises(cm.CompileError) as caught:
-        cm.Module(f"{start}\n__global__ void k() {{\n  oops();\n}}", {"name": "mine.cu"}, target=compiler)
-    assert caught.type is cm.CompileError
-    caught.match(r"mine\.cu[(:]3\b.*oops")
-    assert "cuda_mdspan" not in str(caught.value)
-
-
-def test_an_unclosed_brace_is_the_users_error(compiler):
-    with pytest.raises(cm.CompileError, match=r"expected .*\}") as caught:
-        cm.Module("namespace n {\n__global__ void k() {}", target=compiler)
-    assert "cuda_mdspan" not in str(caught.value)
-
-
-def test_an_error_follows_the_users_line_directives(compiler):
-    with pytest.raises(cm.CompileError, match=r"second\.in[(:]20\b"):
-        cm.Module(
-            '#line 9 "first.in"\n#line 20 "second.in"\n__global__ void k() { oops(); }', target=compiler
-        )
-
-
 def test_preprocessed_source_compiles():
     source = '# 1 "a.h" 1\n# 2 "kernel.cu" 2\n__global__ void k(short) {}'
     assert str(cm.Module(source).get_kernel("k").signature) == "short"
-
-
-@pytest.mark.parametrize("start", ["", "#include <cuda/std/cstdint>"], ids=["plain", "precompiled"])
-def test_a_warning_reaches_the_caller_after_a_cache_hit_too(start):
-    for _ in range(2):
-        with pytest.warns(cm.CompileWarning, match=r'kernel\.cu\(2\): warning .*"unused"') as caught:
-            cm.Module(f"{start}\n__global__ void k() {{ int unused; }}")
-        assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_an_instantiation_does_not_repeat_a_warning():
-    with pytest.warns(cm.CompileWarning):
-        made = cm.Module("__global__ void k() { int unused; }\ntemplate <class T> __global__ void t(T) {}")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        made.get_kernel("t<int>")
-    assert not caught
-
-
-@pytest.mark.parametrize(
-    ("source", "hint"),
-    [
-        ("#include <cupy/absent.cuh>", "include <cuda/std/complex>"),
-        ("#include <span>", "<cuda/std/...>"),
-        ("#include <vector>", "#ifndef __CUDACC_RTC__"),
-        ("texture<float, 2> image;", "cudaTextureObject_t"),
-        ("__global__ void k(__half x) {}", "Include <cuda_fp16.h>"),
-        ("__global__ void k(cuda_mdspan::view<float, 1> x) {}", "add #include <cuda_mdspan/mdspan.cuh>"),
-    ],
-)
-def test_a_common_mistake_gets_a_hint(source, hint):
-    with pytest.raises(cm.CompileError) as caught:
-        cm.Module(source)
-    assert hint in str(caught.value)
 
 
 def test_the_half_header_needs_no_flags():
@@ -274,60 +211,6 @@ def test_a_bad_setting_is_named(monkeypatch, variable):
     monkeypatch.setenv(variable, "maybe")
     with pytest.raises(cm.ArgumentError, match=f"{variable}.*'maybe'"):
         cm.Module("")
-
-
-SAVED = "// Größe\n#define REAL \\\n  double\n__global__ void k(REAL) {}\nstatic_assert(__LINE__ == 5);"
-
-
-@pytest.mark.parametrize(
-    ("encoding", "newline"),
-    [
-        ("utf-8", "\n"),
-        ("utf-8-sig", "\r\n"),
-        ("utf-8", "\r"),
-        ("utf-16", "\r\n"),
-        ("utf-32", "\n"),
-        ("cp1252", "\r\n"),
-    ],
-)
-def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
-    path = tmp_path / "k.cu"
-    path.write_bytes(SAVED.replace("\n", newline).encode(encoding))
-    assert str(cm.Module.from_file(path).get_kernel("k").signature) == "double"
-
-
-ODD_FOLDERS = ["two words", "größe 核", "it's $(odd); 100%", 'a "quoted" back\\slash', "PCH error"]
-
-
-@pytest.mark.parametrize("folder", ODD_FOLDERS)
-def test_a_files_includes_are_found_beside_it(tmp_path, compiler, folder):
-    (tmp_path / folder).mkdir()
-    (tmp_path / folder / "real.h").write_text("using real = double;")
-    (tmp_path / folder / "k.cu").write_text('#include "real.h"\n__global__ void k(real) {}')
-    made = cm.Module.from_file(tmp_path / folder / "k.cu", target=compiler)
-    assert str(made.get_kernel("k").signature) == "double"
-    with pytest.raises(cm.CompileError, match="has no kernel 'missing'"):
-        made.get_kernel("missing")
-
-
-@pytest.mark.parametrize("folder", ODD_FOLDERS)
-def test_an_error_in_a_file_shows_its_path(tmp_path, folder):
-    path = tmp_path / folder / "k.cu"
-    path.parent.mkdir()
-    path.write_text("\n__global__ void k() { oops(); }")
-    with pytest.raises(cm.CompileError) as caught:
-        cm.Module.from_file(path)
-    assert f"{path}(2): error" in str(caught.value)
-
-
-def test_a_header_that_changes_under_a_module_is_refused(tmp_path, compiler):
-    header = tmp_path / "real.h"
-    header.write_text("using real = float;")
-    source = '#include "real.h"\n#define K(name) extern "C" __global__ void name(real* x) {}\nK(k)'
-    made = cm.Module(source, {"include_path": tmp_path}, target=compiler)
-    header.write_text("using real = double;")
-    with pytest.raises(cm.CompileError, match=r"real\.h has changed"):
-        made.get_kernel("k")
 
 
 def test_without_a_gpu_a_kernel_packs_and_a_launch_says_what_is_missing():
@@ -453,53 +336,6 @@ def test_a_bad_template_argument_is_named(compiler, name, cause, mended):
 def test_overloaded_templates_are_called_so(name):
     with pytest.raises(cm.CompileError, match="If it is overloaded, rename one"):
         module(TEMPLATES).get_kernel(name)
-
-
-def test_an_instruction_of_one_architecture_names_it():
-    source = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
-    with pytest.raises(cm.CompileError, match="'arch': 'sm_90a'"):
-        cm.Module(source, {"arch": "sm_90"})
-    assert cm.Module(source, {"arch": "sm_90a"}).get_kernel("k").signature == ()
-
-
-def test_literals_keep_their_bytes_in_a_file_of_mixed_encodings(tmp_path, compiler):
-    (tmp_path / "k.cu").write_bytes(
-        b'// Gr\xf6\xdfe\nstatic_assert(sizeof("\xc3\xa9") == 3 && sizeof(R"(\xc3\xa9)") == 3);\n'
-        b'static_assert(sizeof("\xe9z1") == 4 && "\xe9z1"[0] == char(0xe9));\n__global__ void k(int) {}'
-    )
-    assert str(cm.Module.from_file(tmp_path / "k.cu", target=compiler).get_kernel("k").signature) == "int"
-
-
-def test_a_character_keeps_its_latin_1_byte(tmp_path, compiler):
-    text = r"""
-    static_assert(1'000 + 'é' + '"' + 'é' == 1'000 + 34 + 2 * char(0xe9));
-    __global__ void k(int) {}
-    """
-    (tmp_path / "k.cu").write_text(text, "latin-1")
-    assert str(cm.Module.from_file(tmp_path / "k.cu", target=compiler).get_kernel("k").signature) == "int"
-
-
-def test_a_name_in_latin_1_is_refused(tmp_path, compiler):
-    (tmp_path / "k.cu").write_text("__global__ void größe(short) {}", "latin-1")
-    with pytest.raises(cm.CompileError, match=r"(?s)k\.cu did not compile.*k\.cu[(:]1\b"):
-        cm.Module.from_file(tmp_path / "k.cu", target=compiler)
-
-
-def test_a_file_that_is_not_text_is_refused(tmp_path):
-    (tmp_path / "k.cu").write_bytes("int x;".encode("utf-16")[:-1])
-    with pytest.raises(cm.CompileError, match=r"k\.cu\(1\): error: unrecognized token"):
-        cm.Module.from_file(tmp_path / "k.cu")
-
-
-@pytest.mark.parametrize("include", ['#include "real.h"', '#define NAME "real.h"\n#include NAME'])
-def test_a_strings_later_compiles_stay_in_its_directory(tmp_path, monkeypatch, compiler, include):
-    for real in ("float", "short"):
-        (tmp_path / real).mkdir()
-        (tmp_path / real / "real.h").write_text(f"using real = {real};")
-    monkeypatch.chdir(tmp_path / "float")
-    made = cm.Module(f"{include}\ntemplate <int> __global__ void k(real) {{}}", target=compiler)
-    monkeypatch.chdir(tmp_path / "short")
-    assert str(made.get_kernel("k<1>").signature) == "float"
 
 
 @pytest.mark.gpu

@@ -122,12 +122,6 @@ def test_a_pickle_from_a_later_release_says_so(varied, part):
         pickle.loads(data)
 
 
-@pytest.fixture(params=["cuda", "cpu"])
-def compiler(request):
-    """A target for tests that only compile, which needs no GPU."""
-    return request.param
-
-
 @pytest.fixture
 def enter(tmp_path, monkeypatch):
     """Goes to a folder, and writes the header there."""

@@ -59,3 +59,14 @@ def compile_whole(function, backend="aot_eager", **options):
     torch.compiler.reset()
     counter = CompileCounterWithBackend(backend)
     return torch.compile(function, backend=counter, **{"fullgraph": True} | options), counter
+
+
+VARIABLES = """
+__constant__ float factor;
+__device__ int calls;
+__device__ float* held;
+__global__ void multiply(const float* x, float* y) { *y = factor * *x; }
+__global__ void count(const float* x) { ++calls; }
+__global__ void report(const float* x, int* out) { *out = calls; }
+__global__ void poke(const float* x) { *held += *x; }
+"""
