@@ -1,7 +1,6 @@
 """What both frameworks need to check a call while they trace it: described arguments and results."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from cuda_mdspan._launch.native import Abstract, Launcher, Output, Trace
 from cuda_mdspan._model import trees
 from cuda_mdspan._model.elements import Element
 
-_DISTANCE = 2**48  # between the addresses that are made up for arrays
+_DISTANCE = 2**48  # between the addresses that are made up for storages
 
 
 @dataclasses.dataclass
@@ -40,17 +39,26 @@ def map_leaves(value: Any, convert: Callable[[Any], Any], open: trees.Opener = t
     return trees.map_leaves(value, convert_leaf, open)
 
 
+def make_up_address(storages: dict[object, int], tensor: Any, offset: int) -> int:
+    """Place a tensor that has no memory, so that a check finds the overlaps that a launch would.
+
+    `storages` numbers those of the call so far, and `offset` counts elements from the start of the tensor's.
+    """
+    storage = storages.setdefault(tensor.untyped_storage(), len(storages) + 1)
+    return int(storage * _DISTANCE + offset * tensor.itemsize)
+
+
 def trace_example(launcher: Launcher, args: tuple[object, ...]) -> Trace:
     """Check a call that is not to be launched. A meta tensor stands for one whose storage is aligned."""
 
     def describe(value: Any) -> Any:
         if getattr(value, "is_meta", None) is not True:
             return value
-        address = _DISTANCE * (1 + next(numbers)) + value.storage_offset() * value.element_size()
+        address = make_up_address(storages, value, value.storage_offset())
         return Abstract(element_of(value.dtype), value.shape, value.stride(), address=address)
 
-    numbers = itertools.count()
-    return Trace(launcher, map_leaves(args, describe), {}, is_example=True)
+    storages: dict[object, int] = {}
+    return Trace(launcher, map_leaves(args, describe), is_example=True)
 
 
 class Described(NumPy):

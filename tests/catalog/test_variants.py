@@ -146,6 +146,13 @@ def test_specialize_compiles_what_a_launch_then_runs(target, xp, torch):
     assert ran_variant(x.T[1:], shown[LARGE](x.T[1:], cm.output()))
 
 
+def test_meta_tensors_overlap_as_their_storages_say(torch):
+    launcher, both = fresh("cuda").get_kernel("twice")[1, 32], torch.empty(64, 32, device="meta")
+    assert launcher.specialize(both[:32], both[32:]).name == "twice"
+    with pytest.raises(cm.ArgumentError, match="shares some with argument 1"):
+        launcher.specialize(both[:32], both[1:33])
+
+
 def test_specialize_checks_the_call():
     with pytest.raises(cm.ArgumentError, match="float64"):
         fresh("cuda").get_kernel("twice")[LARGE].specialize(X.astype(np.float64), cm.output())

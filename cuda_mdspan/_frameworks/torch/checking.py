@@ -14,7 +14,7 @@ from cuda_mdspan._frameworks.arrays import Torch, element_of
 from cuda_mdspan._frameworks.results import output, read_shape
 from cuda_mdspan._frameworks.torch.arguments import AnyOutput, NumPyScalar, open_unless_output
 from cuda_mdspan._frameworks.torch.graph_inputs import Untraceable
-from cuda_mdspan._frameworks.tracing import Described, Result
+from cuda_mdspan._frameworks.tracing import Described, Result, make_up_address
 from cuda_mdspan._launch.native import Abstract, Output, Trace
 from cuda_mdspan._model import trees
 from cuda_mdspan._model.elements import Kind
@@ -24,7 +24,6 @@ from cuda_mdspan._model.signature import Form, Parameter
 from cuda_mdspan._producers.libraries import refuse_unreadable
 
 _ANY_SIZE = 64  # For one that depends on data. The launch checks the real one.
-_STORAGE_DISTANCE = 2**48
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.size_hint  # type: ignore[attr-defined]
 
@@ -45,10 +44,10 @@ class Checked:
         self.values: list[Any] = [bool(each) if isinstance(each, torch.SymBool) else each for each in given]
         if any(isinstance(given[index], NumPyScalar) for index in trees.indices(self.form[2][0])):
             raise Untraceable(f"{kernel.name}(): in a graph, give the grid and the block as Python integers.")
-        self._storages: dict[torch.UntypedStorage, int] = {}
+        self._storages: dict[object, int] = {}
         described = [self._describe(*each) for each in enumerate(self.values)]
         configuration, args = trees.builder(self.form)(described)
-        self.trace = Trace(kernel._launcher(configuration, None), args, {})
+        self.trace = Trace(kernel._launcher(configuration, None), args)
         self._leaves = [(value, parameter) for value, parameter, _, _ in self.trace.leaves()]
         #: The place among `values` of each result, by its leaf.
         self.results: dict[int, int] = {}
@@ -111,12 +110,10 @@ class Checked:
         return 0.0 if isinstance(value, torch.SymFloat) else value
 
     def _address(self, tensor: Any) -> int | None:
-        """Make up an address, so that the check finds the overlaps that an eager launch would."""
         # Functionalization moves tensors, and comes after dynamo's check. The launch checks again anyway.
         if isinstance(tensor, FunctionalTensor) or symbolic_shapes.free_unbacked_symbols(tensor):
             return None
-        storage = self._storages.setdefault(tensor.untyped_storage(), len(self._storages) + 1)
-        return int(storage * _STORAGE_DISTANCE + _value(tensor.storage_offset()) * tensor.itemsize)
+        return make_up_address(self._storages, tensor, _value(tensor.storage_offset()))
 
     def _check_number(self, value: Any, parameter: Parameter) -> None:
         if parameter.form is Form.POINTER and value is not None and value != 0:
