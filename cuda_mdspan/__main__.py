@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from cuda import core
 from cuda.bindings import driver
@@ -25,8 +24,7 @@ from cuda_mdspan._launch.native import why_unavailable
 from cuda_mdspan._model.errors import Error
 from cuda_mdspan._module import Module
 from cuda_mdspan._reflect.types import split_template
-from cuda_mdspan._targets import find_compiler
-from cuda_mdspan._targets.editors import editor_flags
+from cuda_mdspan._targets import editor_flags, find_compiler
 from cuda_mdspan._version import __version__
 
 _PACKAGES = ("cuda-core", "cuda-bindings", "cuda-pathfinder", "numpy")
@@ -110,13 +108,9 @@ def _build(given: argparse.Namespace, others: list[str]) -> None:
     # Inference spells a name in this way, and finds the instantiation by it.
     parts = map(split_template, given.kernels)
     names = [head if arguments is None else f"{head}<{', '.join(arguments)}>" for head, arguments in parts]
-    settings: dict[str, Any] = {
-        "target": "cuda",
-        "check_bounds": False,
-        "sanitize": False,
-    }  # Not the environment's.
-    module = Module.from_file(given.source, flags + others, name_expressions=names, **settings)
-    module.save(given.output, given.arch)
+    # The environment's settings must not reach a library's users.
+    load = functools.partial(Module.from_file, target="cuda", check_bounds=False, sanitize=False)
+    load(given.source, flags + others, name_expressions=names).save(given.output, given.arch)
 
 
 def _make_parser() -> argparse.ArgumentParser:

@@ -102,16 +102,17 @@ class Kernel(KernelBase):
     def _instantiation(self, function: Function) -> "Kernel":
         if function is self._function and self._variant is None:
             return self
-        kernel: Kernel = self._owner.get_kernel(function.name, **self._contract.keywords())
-        kernel._resolve()
-        return kernel
+        return cast(Kernel, self._owner._kernel(function.name, self._contract))
 
     def _template_keywords(self) -> tuple[str, ...]:
-        return template_keywords(self._owner._catalog._compiler, self.name) if self._owner else ()
+        self._resolve()
+        # A plain kernel may share its name with a template, and its keywords are its own.
+        is_plain = self._owner is None or (self._function and "<" not in self._function.name)
+        return () if is_plain else template_keywords(self._owner._catalog._compiler, self.name)
 
     def _with_template_arguments(self, given: dict[str, object]) -> "Kernel":
         name = name_with(self._owner._catalog._compiler, self.name, given)
-        return cast(Kernel, self._owner.get_kernel(name, **self._contract.keywords()))
+        return cast(Kernel, self._owner._kernel(name, self._contract))
 
     def _specialize_launch(self, launcher: Launcher, args: tuple[object, ...]) -> "Kernel":
         trace = trace_example(launcher, args)
@@ -184,8 +185,7 @@ class Kernel(KernelBase):
         """Copy the module too if it has variables. Any other kernel has no state, and is its own copy."""
         if self._owner is None or not self._owner._has_variables():
             return self
-        module = copy.deepcopy(self._owner, memo)
-        return cast(Kernel, module.get_kernel(self.name, **self._contract.keywords()))
+        return cast(Kernel, copy.deepcopy(self._owner, memo)._kernel(self.name, self._contract))
 
     def _reduce_launcher(self, configuration: tuple[Any, ...], stream: object) -> tuple[Any, ...]:
         """Pickle a launcher as the public call that makes it, so no private name is stored."""

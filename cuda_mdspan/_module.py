@@ -1,27 +1,26 @@
 """Module: source in, kernels out."""
 
 import contextlib
-import functools
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources.abc import Traversable
 from typing import Any, Literal, Self
 
 from cuda_mdspan._catalog.catalog import Catalog
-from cuda_mdspan._catalog.description import Contract, ModuleDescription, Settings
-from cuda_mdspan._catalog.lazy import LazyCatalog
+from cuda_mdspan._catalog.description import Contract, ModuleDescription, read_settings
 from cuda_mdspan._catalog.saving import make_bundle
 from cuda_mdspan._catalog.shapes import read_shapes
 from cuda_mdspan._compile.bundle import read_bundle, write_atomically
-from cuda_mdspan._compile.includes import Header, are_current, require_same
+from cuda_mdspan._compile.includes import require_same
 from cuda_mdspan._compile.linking import read_link
-from cuda_mdspan._compile.options import Options, read_options
+from cuda_mdspan._compile.options import read_options
 from cuda_mdspan._compile.source import Source
 from cuda_mdspan._compile.stored import without_libraries
 from cuda_mdspan._kernel import Kernel
-from cuda_mdspan._model.errors import ArgumentError, Error
+from cuda_mdspan._launch.native import Function, Instances
+from cuda_mdspan._model.errors import Error
 from cuda_mdspan._model.process import no_fork
-from cuda_mdspan._model.settings import switch
 from cuda_mdspan._model.signature import Parameter
 from cuda_mdspan._reflect.names import check_name
 
@@ -91,7 +90,7 @@ class Module:
         linked = read_link(link)
         fields = read_options(options, links=bool(linked))
         text = Source.from_string(source, fields.get("name"))
-        settings = _read_settings(
+        settings = read_settings(
             fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
         )
         self._open(ModuleDescription(text, linked, settings), lazy)
@@ -114,7 +113,7 @@ class Module:
         """Compile a file. Its quoted includes are looked for beside it. The rest is as for `Module`."""
         module, linked = cls.__new__(cls), read_link(link)
         source, fields = Source.from_file(path), read_options(options, links=bool(linked))
-        settings = _read_settings(
+        settings = read_settings(
             fields, name_expressions, target, check_bounds, track_writes, specialize, sanitize
         )
         module._open(ModuleDescription(source, linked, settings), lazy)
@@ -146,7 +145,7 @@ class Module:
         module, bundle = cls.__new__(cls), read_bundle(file)
         source, link, options = bundle.inputs
         tracks = False if track_writes is None and not bundle.track_writes else track_writes
-        settings = _read_settings(
+        settings = read_settings(
             options, bundle.name_expressions, target, check_bounds, tracks, specialize, sanitize
         )
         if settings.check_bounds is None and bundle.check_bounds:
@@ -176,14 +175,26 @@ class Module:
     def _open(
         self, description: ModuleDescription, lazy: bool, values: Mapping[str, bytes] | None = None
     ) -> None:
-        self._later = LazyCatalog(description, values or {})
-        self._is_lazy, self._kernels = bool(lazy), dict[tuple[str, Contract], Kernel]()
-        if not lazy:
-            self._later.get()
+        """`values` are the bytes that variables start with."""
+        self._given, self._first_values, self._is_lazy = description, dict(values or {}), bool(lazy)
+        self._kernels, self._opening = dict[tuple[str, Contract], Kernel](), threading.RLock()
+        self._made = None if lazy else self._compile()
+
+    def _compile(self) -> Catalog:
+        with no_fork():
+            catalog = Catalog(self._given)
+            for name, data in self._first_values.items():
+                catalog.variables.store(name, data)
+        return catalog
 
     @property
     def _catalog(self) -> Catalog:
-        return self._later.get()
+        """A lazy module compiles here. If that fails, the next use tries again."""
+        if self._made is None:
+            with no_fork(), self._opening:
+                catalog = self._made or self._compile()
+                self._made = self._made or catalog  # A signal handler may have made one meanwhile.
+        return self._made
 
     @property
     def _description(self) -> ModuleDescription:
@@ -192,7 +203,7 @@ class Module:
     @property
     def target(self) -> str:
         """Either "cuda" or "cpu"."""
-        return self._later.given.settings.target
+        return self._given.settings.target
 
     @property
     def kernels(self) -> list[str]:
@@ -228,14 +239,22 @@ class Module:
         ArgumentError
             If `shapes` names no array, or contradicts the kernel's declaration.
         """
-        key = name, contract = check_name(name, "kernel"), Contract(read_shapes(shapes), bool(may_overlap))
+        return self._kernel(name, Contract(read_shapes(shapes), bool(may_overlap)), self._is_lazy)
+
+    def _kernel(self, name: str, contract: Contract, is_lazy: bool = False) -> Kernel:
+        """Find or make a kernel. Unless it `is_lazy`, one that has no code is refused and not kept."""
+        key = name, _ = check_name(name, "kernel"), contract
+
+        def find() -> Function | Instances:
+            with no_fork(), self._catalog.lock:
+                return self._catalog.find(name, contract)
+
         if key not in self._kernels:
-            find = functools.partial(self._later.find, name, contract)
-            with no_fork(), contextlib.nullcontext() if self._is_lazy else self._catalog.lock:
+            with no_fork(), contextlib.nullcontext() if is_lazy else self._catalog.lock:
                 if key not in self._kernels:
-                    self._kernels.setdefault(
-                        key, Kernel(name, find if self._is_lazy else find(), self, contract)
-                    )
+                    self._kernels.setdefault(key, Kernel(name, find if is_lazy else find(), self, contract))
+        if not is_lazy:
+            self._kernels[key]._resolve()
         return self._kernels[key]
 
     def set_global(self, name: str, value: object) -> None:
@@ -256,10 +275,6 @@ class Module:
         with no_fork(), self._catalog.lock:
             return self._catalog.variables.get(name)
 
-    @property
-    def _headers(self) -> Sequence[Header]:
-        return self._description.headers
-
     def _has_variables(self) -> bool:
         return bool(self._catalog.variables.is_read_only)
 
@@ -276,8 +291,8 @@ class Module:
             raise Error(f"{held} holds an address, which means nothing {where}.")
 
     def __getstate__(self) -> dict[str, Any]:
-        if not self._later.is_made:
-            return self._later.given.to_state() | {"values": dict(self._later.values), "lazy": True}
+        if self._made is None:
+            return self._given.to_state() | {"values": self._first_values, "lazy": True}
         with no_fork(), self._catalog.lock:
             self._require_no_address("when unpickled")
             return self._description.to_state() | {"values": dict(self._catalog.variables.values)}
@@ -285,49 +300,14 @@ class Module:
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, tuple):  # Version 1
             (source, *settings), values = state
-            self._open(ModuleDescription(source, (), _read_settings(*settings)), False, values)
+            self._open(ModuleDescription(source, (), read_settings(*settings)), False, values)
             return
         stored, lazy = ModuleDescription.from_state(state), state.get("lazy", False)
-        description = stored if stored.bundle else _relocate(stored)
-        self._open(description._replace(settings=_read_settings(*stored.settings)), lazy, state["values"])
+        description = stored if stored.bundle else stored.relocated()
+        self._open(description._replace(settings=read_settings(*stored.settings)), lazy, state["values"])
         if not lazy and not stored.bundle:
-            require_same(without_libraries(stored.headers, self._headers), self._headers)
+            found = self._description.headers
+            require_same(without_libraries(stored.headers, found), found)
 
     def __repr__(self) -> str:
-        return f"<cuda_mdspan.Module {self._later.given.source.name!r} for {self.target}>"
-
-
-def _read_settings(
-    options: Options,
-    names: Iterable[str],
-    target: str | None,
-    check_bounds: Any,
-    track_writes: Any = None,
-    specialize: Any = None,
-    sanitize: Any = None,
-) -> Settings:
-    """Check the names, and let the environment decide what the caller left open."""
-    names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
-    target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
-    check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
-    sanitize = bool(sanitize if sanitize is not None else switch("CUDA_MDSPAN_SANITIZE"))
-    return Settings(options, names, target, check_bounds, track_writes, _read_level(specialize), sanitize)
-
-
-def _read_level(given: Any) -> Any:
-    text = os.environ.get("CUDA_MDSPAN_SPECIALIZE", "")
-    if given is None and text not in ("", "layout", "shapes", "0"):
-        raise ArgumentError(f"CUDA_MDSPAN_SPECIALIZE must be layout, shapes or 0, not {text!r}.")
-    if given is None:
-        return False if text == "0" else text or None
-    if given is not False and not (isinstance(given, str) and given in ("layout", "shapes")):
-        raise ArgumentError(f'specialize must be "layout", "shapes" or False, not {given!r}.')
-    return given
-
-
-def _relocate(stored: ModuleDescription) -> ModuleDescription:
-    """Look for a pickle's headers in the working directory, unless they are still where they were."""
-    if are_current({path: stamp for path, _, stamp in without_libraries(stored.headers)}):
-        return stored
-    link = [each.from_here() if isinstance(each, Source) else each for each in stored.link]
-    return stored._replace(source=stored.source.from_here(), link=link)
+        return f"<cuda_mdspan.Module {self._given.source.name!r} for {self.target}>"

@@ -172,7 +172,7 @@ class Compiler:
                 is_explained = not error.in_source or re.search(r"\berror\b", str(error))
                 if is_explained and not re.search(_MAY_PASS, str(error)):
                     self._rejections[key] = json.dumps([str(error), error.in_source, error.faults])
-                    if takes_notes and are_current(self.first.stamps or {}):
+                    if takes_notes and are_current(self.first.stamps):
                         cache.remember(key, self._rejections[key])
                 raise
         require_unchanged(self.first.stamps, compiled.stamps)

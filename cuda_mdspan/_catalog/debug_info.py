@@ -15,12 +15,11 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.signature import Parameter, Signature
 from cuda_mdspan._reflect import dwarf, fields, reflection
-from cuda_mdspan._reflect.dwarf import Entry, Tag
-from cuda_mdspan._reflect.enums import read_enumerators
+from cuda_mdspan._reflect.dwarf import Entry, Tag, read_enumerators
 from cuda_mdspan._reflect.mangling import variable_name
 
-# The outline of each type by its spelling, and the answers that the outlines refer to.
-_Found = tuple[dict[str, fields.Outline | None], dict[int, list[reflection.Answer]]]
+# The skeleton of each type by its spelling, and the answers that the skeletons refer to.
+_Found = tuple[dict[str, fields.Skeleton | None], dict[int, list[reflection.Answer]]]
 _Subjects = dict[str, Entry | None]
 
 
@@ -64,10 +63,10 @@ class DebugInfo:
             if len(self._parameters(kernel)) != len(signature):
                 raise CompileError("The compiler's debug information does not list them.")
             if has_fields:
-                outlines, answers = self._ask_about(kernel)
+                skeletons, answers = self._ask_about(kernel)
                 for at, each in enumerate(described):
-                    outline = outlines[reflection.spell_parameter(kernel, at)]
-                    described[at] = fields.with_fields(each, outline, answers)
+                    skeleton = skeletons[reflection.spell_parameter(kernel, at)]
+                    described[at] = fields.with_fields(each, skeleton, answers)
         names = zip(described, self.names(kernel, len(signature)), strict=True)
         return Signature(dataclasses.replace(each, name=name) for each, name in names)
 
@@ -91,8 +90,8 @@ class DebugInfo:
         if not fields.may_have_fields(item):
             return item
         with _refusing(f"the variable {name}"):
-            outlines, answers = self._ask(subjects)
-            return fields.with_fields(item, outlines[subject], answers)
+            skeletons, answers = self._ask(subjects)
+            return fields.with_fields(item, skeletons[subject], answers)
 
     def _load(self, addition: str = "") -> tuple[Compiled, dwarf.Unit]:
         if addition or not self._loaded:
@@ -125,18 +124,18 @@ class DebugInfo:
         return self._found if self._found and self._found[0] else self._ask(lambda: subjects([kernel]))
 
     def _ask(self, subjects: Callable[[], _Subjects]) -> _Found:
-        def gather(name_bases: bool) -> tuple[dict[str, fields.Outline | None], fields.Questions]:
+        def gather(name_bases: bool) -> tuple[dict[str, fields.Skeleton | None], fields.Questions]:
             questions = fields.Questions(name_bases=name_bases)
-            return {each: questions.outline(entry, each) for each, entry in subjects().items()}, questions
+            return {each: questions.skeleton(entry, each) for each, entry in subjects().items()}, questions
 
         def answer(name_bases: bool) -> _Found:
-            outlines, questions = gather(name_bases)
+            skeletons, questions = gather(name_bases)
             if completion := questions.completion():
                 self._load(completion)
-                outlines, questions = gather(name_bases)
-            if not any(outlines.values()):
-                return outlines, {}
-            return outlines, reflection.read_answers(self._compile([], questions.code()).code)
+                skeletons, questions = gather(name_bases)
+            if not any(skeletons.values()):
+                return skeletons, {}
+            return skeletons, reflection.read_answers(self._compile([], questions.code()).code)
 
         with contextlib.suppress(CompileError):
             return answer(name_bases=True)

@@ -5,17 +5,21 @@ Targets, pickles, the tuner's stored choices and the keys of torch and JAX are a
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cuda_mdspan._catalog.shapes import Shapes
 from cuda_mdspan._compile.bundle import Bundle
-from cuda_mdspan._compile.includes import Header, Stamps
+from cuda_mdspan._compile.includes import Header, Stamps, are_current
 from cuda_mdspan._compile.linking import Linked, from_state
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.source import Source
-from cuda_mdspan._compile.stored import former_texts, library_stamps
+from cuda_mdspan._compile.stored import former_texts, library_stamps, without_libraries
+from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.pickling import VERSION, check_version
+from cuda_mdspan._model.settings import switch
+from cuda_mdspan._reflect.names import check_name
 
 
 class Settings(NamedTuple):
@@ -36,6 +40,34 @@ class Settings(NamedTuple):
     @property
     def tracks_writes(self) -> bool:
         return self.track_writes is None or bool(self.track_writes)
+
+
+def read_settings(
+    options: Options,
+    names: Iterable[str],
+    target: str | None,
+    check_bounds: Any,
+    track_writes: Any = None,
+    specialize: Any = None,
+    sanitize: Any = None,
+) -> Settings:
+    """Check the names, and let the environment decide what the caller left open."""
+    names = [check_name(name, "kernel") for name in ([names] if isinstance(names, str) else names)]
+    target = target if target is not None else os.environ.get("CUDA_MDSPAN_TARGET") or "cuda"
+    check_bounds = check_bounds if check_bounds is not None else switch("CUDA_MDSPAN_CHECK_BOUNDS")
+    sanitize = bool(sanitize if sanitize is not None else switch("CUDA_MDSPAN_SANITIZE"))
+    return Settings(options, names, target, check_bounds, track_writes, _read_level(specialize), sanitize)
+
+
+def _read_level(given: Any) -> Any:
+    text = os.environ.get("CUDA_MDSPAN_SPECIALIZE", "")
+    if given is None and text not in ("", "layout", "shapes", "0"):
+        raise ArgumentError(f"CUDA_MDSPAN_SPECIALIZE must be layout, shapes or 0, not {text!r}.")
+    if given is None:
+        return False if text == "0" else text or None
+    if given is not False and not (isinstance(given, str) and given in ("layout", "shapes")):
+        raise ArgumentError(f'specialize must be "layout", "shapes" or False, not {given!r}.')
+    return given
 
 
 class Contract(NamedTuple):
@@ -66,6 +98,13 @@ class ModuleDescription(NamedTuple):
         stamps = sorted([*(stamp for *_, stamp in self.headers), *libraries])
         settings = self.settings._replace(specialize=None)  # It changes no result.
         return repr((self.source.text, _given(settings), stamps, self.link))
+
+    def relocated(self) -> "ModuleDescription":
+        """Look for a pickle's headers in the working directory, unless they are still where they were."""
+        if are_current({path: stamp for path, _, stamp in without_libraries(self.headers)}):
+            return self
+        link = [each.from_here() if isinstance(each, Source) else each for each in self.link]
+        return self._replace(source=self.source.from_here(), link=link)
 
     def to_state(self) -> dict[str, Any]:
         """Turn the description into built-in values, for a pickle."""

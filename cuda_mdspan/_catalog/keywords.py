@@ -19,7 +19,6 @@ from cuda_mdspan._model.errors import ArgumentError
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._reflect import dwarf
 from cuda_mdspan._reflect.declarations import Declaration, read_template
-from cuda_mdspan._reflect.enums import read_enumerators
 from cuda_mdspan._reflect.mangling import parameter_types, template_arguments
 from cuda_mdspan._reflect.types import split_template
 
@@ -128,6 +127,6 @@ def _ask_enum(compiler: Compiler, scope: str, kind: str) -> _Enum | None:
     symbol = compiled.symbols[address_of(address)]
     function = dwarf.Unit(compiled.code).find(symbol)
     for parameter in function.children(dwarf.Tag.PARAMETER) if function else ():
-        if enumerators := read_enumerators(parameter.type):
+        if enumerators := dwarf.read_enumerators(parameter.type):
             return parameter_types(symbol)[0].spell().replace("(anonymous namespace)::", ""), enumerators
     return None

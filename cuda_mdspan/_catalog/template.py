@@ -41,7 +41,7 @@ class Template:
         self._declaration = functools.cache(lambda: read_template(compiler.own_text(), name))
         self._names = functools.cache(self._find_names)
         if shapes and any(names := self._names()):
-            declared = map(inference.outline, self._fitting(len(names))[-1].parameters, names)
+            declared = map(inference.declared_parameter, self._fitting(len(names))[-1].parameters, names)
             apply_shapes(name, Signature(declared), shapes)
 
     def instances(self) -> Instances:

@@ -61,7 +61,7 @@ class _Definition(NamedTuple):
 _Bound = dict[str, _Kind]
 
 
-def require_plain_axes(text: str, options: Options, stamps: Stamps | None, kernels: Sequence[str]) -> None:
+def require_plain_axes(text: str, options: Options, stamps: Stamps, kernels: Sequence[str]) -> None:
     """Checks a source, its headers among `stamps`, its macros, and the instantiations among `kernels`."""
     text = "\n;\n".join([text, *(kernel for kernel in kernels if "'" in kernel)])
     given = "".join(f"#define {macro.name}{macro.definition}\n" for macro in macros(options) if macro.name)

@@ -62,14 +62,12 @@ class Bundle:
     def _read_fields(self, fields: dict[str, Any]) -> None:
         source, *link = (self._read_input(at, **each) for at, each in enumerate(fields["inputs"]))
         assert isinstance(source, Source)
-        self.inputs = Inputs(source, link, decode(fields["options"]))
+        self.inputs = Inputs(source, link, options := decode(fields["options"]))
         self._headers = [
             name.removeprefix(_HEADERS) for name in self._zip.namelist() if name.startswith(_HEADERS)
         ]
-        self._folders = [each.directory for each in self.inputs.sources()] + self.inputs.options[
-            "include_path"
-        ]
-        names = [each.name for each in self.inputs.sources()] + self.inputs.options.get("pre_include", [])
+        self._folders = [each.directory for each in self.inputs.sources()] + options["include_path"]
+        names = [each.name for each in self.inputs.sources()] + options.get("pre_include", [])
         for path in (*self._zip.namelist(), *self._headers, *self._folders, *names):
             if os.path.isabs(path) or ".." in path.split("/"):
                 raise Error(f"{self.label} has the path {path!r}, which leads outside it.")

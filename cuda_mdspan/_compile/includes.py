@@ -79,17 +79,16 @@ def are_certain(stamps: Stamps) -> bool:
     return "" not in stamps
 
 
-def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None:
+def require_unchanged(first: Stamps, later: Stamps | None = None) -> None:
     """Refuses to go on if the user's headers are no longer those of a module's `first` compile.
 
     Types from one version of a header would otherwise be packed for code from another.
     """
-    first, later = first or {}, later or {}
     absent = as_prefixes(path for path, stamp in first.items() if stamp is None)
     changed = [path for path, stamp in first.items() if is_own(stamp) and not _matches(path, stamp)]
     changed += [
         path
-        for path, stamp in later.items()
+        for path, stamp in (later or {}).items()
         if is_own(stamp) and (first.get(path, stamp) != stamp or f"{path}/".startswith(absent))
     ]
     if changed:
@@ -99,15 +98,14 @@ def require_unchanged(first: Stamps | None, later: Stamps | None = None) -> None
         )
 
 
-def own_headers(stamps: Stamps | None) -> list[Header]:
+def own_headers(stamps: Stamps) -> list[Header]:
     """List the user's headers among `stamps`, in a form that means the same in another process."""
-    paths = {path: stamp for path, stamp in (stamps or {}).items() if stamp and is_own(stamp)}
     here = _working_directory()
-    absolute = {os.path.abspath(path): stamp for path, stamp in paths.items()}
+    absolute = {os.path.abspath(path): stamp for path, stamp in stamps.items() if stamp and is_own(stamp)}
     return [(path, path.removeprefix(here), stamp) for path, stamp in absolute.items()]
 
 
-def own_text(source: str, stamps: Stamps | None) -> str:
+def own_text(source: str, stamps: Stamps) -> str:
     """Join a source with those of the user's headers among `stamps` that can still be read."""
     texts = [source]
     for path, _, _ in own_headers(stamps):

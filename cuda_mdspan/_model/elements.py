@@ -97,6 +97,20 @@ CXX_NUMBERS = {
     "std::complex<float>": Element(Kind.COMPLEX, 8),
     "std::complex<double>": Element(Kind.COMPLEX, 16),
 }
+_VECTOR_LANES = {
+    **{name: name for name in ("short", "int", "long", "float", "double", "__half", "__nv_bfloat16")},
+    **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
+    "char": "signed char",
+    "longlong": "long long",
+    "ulonglong": "unsigned long long",
+}
+#: CUDA's vector types.
+VECTORS = {"dim3": CXX_NUMBERS["unsigned int"].times(3)} | {
+    f"{stem}{lanes}{alignment}": CXX_NUMBERS[lane].times(lanes)
+    for stem, lane in _VECTOR_LANES.items()
+    for lanes in (1, 2, 3, 4)
+    for alignment in ("", "_16a", "_32a")
+}
 _BY_TORCH_NAME = {f"torch.{element}": element for element in CXX_NUMBERS.values()}
 
 

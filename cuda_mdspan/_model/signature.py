@@ -83,8 +83,9 @@ class _Lazy:
 
 @dataclass(frozen=True)
 class Parameter:
-    """One kernel parameter, or a field of one. `str()` gives its C++ type.
+    """One kernel parameter, or a field of one.
 
+    `type` and `str()` give its C++ type, and `name` its C++ name, or None where that is not known.
     For an mdspan or a pointer, `element`, `element_type`, `alignment` and `writable` describe what it
     points to. For a value they describe the value.
     """

@@ -65,9 +65,10 @@ def seems_overloaded(text: str, name: str) -> bool:
 
 def read_template(text: str, name: str) -> Declaration:
     """Nothing is known of a template that is not defined exactly once."""
-    found = [
-        each for each in _definitions(text) if each.is_template and f"::{each.name}".endswith(f"::{name}")
-    ]
+    templates = [each for each in _definitions(text) if each.is_template]
+    found = [each for each in templates if each.name == name]
+    # An inline namespace or a using-directive lets a name leave out its scope.
+    found = found or [each for each in templates if each.name.endswith(f"::{name}")]
     if len(found) != 1:
         return Declaration()
     macros = set(_MACRO.findall(text))

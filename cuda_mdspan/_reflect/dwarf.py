@@ -1,4 +1,4 @@
-"""Reads the names of parameters and fields from DWARF 2 to 4, in an object file or in PTX.
+"""Reads the names of parameters, fields and enumerators from DWARF 2 to 4, in an object file or in PTX.
 
 Entries are read on demand, since a few of many thousands are wanted.
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._reflect import elf
-from cuda_mdspan._reflect.mangling import own_name
+from cuda_mdspan._reflect.mangling import demangle, own_name
 
 
 class Tag(enum.IntEnum):
@@ -128,6 +128,28 @@ class Entry(NamedTuple):
         while (child := self.unit.read(at)).tag:
             at = child.skip()
         return child.end
+
+
+def item_of(entry: Entry | None) -> Entry | None:
+    """Return the type that an array of any rank is made of. Any other type is its own item."""
+    while entry and entry.tag == Tag.ARRAY:
+        entry = entry.type
+    return entry
+
+
+def read_enumerators(entry: Entry | None) -> dict[str, int] | None:
+    """Return those of an enum or an array of them, and None for any other type.
+
+    Only a value's low bits count, since NVRTC writes a large unsigned one as negative.
+    """
+    if not (entry := item_of(entry)) or entry.tag != Tag.ENUM:
+        return None
+    return {_plain(each.name or ""): each.get(At.CONST_VALUE) for each in entry.children(Tag.ENUMERATOR)}
+
+
+def _plain(name: str) -> str:
+    """Undo NVRTC's mangling of an enumerator that is in a scope."""
+    return (demangle(name) or name).rpartition("::")[2] if name.startswith("_Z") else name
 
 
 class _Contents(NamedTuple):

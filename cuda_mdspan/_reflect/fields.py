@@ -10,8 +10,7 @@ from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Form, Parameter
 from cuda_mdspan._reflect import reflection
-from cuda_mdspan._reflect.dwarf import At, Entry, Tag
-from cuda_mdspan._reflect.enums import read_enumerators
+from cuda_mdspan._reflect.dwarf import At, Entry, Tag, item_of, read_enumerators
 from cuda_mdspan._reflect.reflection import NAMESPACE, Answer
 
 # CCCL's names for what an array and an optional hold. Without them, these are checked by size alone.
@@ -25,13 +24,13 @@ class Part(NamedTuple):
     """A field, or what a pointer, an mdspan, an array or an optional holds."""
 
     question: int
-    outline: "Outline | None"
+    skeleton: "Skeleton | None"
     name: str | None = None
     offset: int = 0
     enumerators: dict[str, int] | None = None
 
 
-class Outline(NamedTuple):
+class Skeleton(NamedTuple):
     """What DWARF says of a type. A pointer and an mdspan both have Form.POINTER here."""
 
     form: Form
@@ -63,7 +62,7 @@ class Questions:
         self._subjects: list[str] = []
         self._hollow: list[str] = []
         self._names = {"nth", "parameters", "item", "held", "referent", "depend_on"}
-        self._outlines: dict[tuple[int, bool], Outline | None] = {}
+        self._skeletons: dict[tuple[int, bool], Skeleton | None] = {}
 
     def code(self) -> str:
         return self._undefine() + reflection.ask_types(self._subjects)
@@ -76,27 +75,27 @@ class Questions:
         """A word of ours may be a macro of the user's, and so by now may a field's name."""
         return "".join(f"#undef {name}\n" for name in sorted(self._names - {"defined"}))
 
-    def outline(self, entry: Entry | None, subject: str, *, is_element: bool = False) -> Outline | None:
+    def skeleton(self, entry: Entry | None, subject: str, *, is_element: bool = False) -> Skeleton | None:
         """`subject` spells the type. A pointer inside an element is a mere address, which ends any cycle."""
-        if not (entry := _item(entry)):
+        if not (entry := item_of(entry)):
             return None
-        if (key := (entry.start, is_element)) not in self._outlines:
+        if (key := (entry.start, is_element)) not in self._skeletons:
             _require_modest(entry)
-            self._outlines[key] = self._outline(entry, f"{NAMESPACE}::item<{subject}>", is_element)
-        return self._outlines[key]
+            self._skeletons[key] = self._skeleton(entry, f"{NAMESPACE}::item<{subject}>", is_element)
+        return self._skeletons[key]
 
-    def _outline(self, entry: Entry, subject: str, is_element: bool) -> Outline | None:
+    def _skeleton(self, entry: Entry, subject: str, is_element: bool) -> Skeleton | None:
         held = f"{NAMESPACE}::held<{subject}>"
         if pointer := entry if entry.tag == Tag.POINTER else _data_handle(entry):
-            element = None if is_element else self.outline(pointer.type, held, is_element=True)
-            return element and Outline(Form.POINTER, (Part(self._ask(held), element),))
+            element = None if is_element else self.skeleton(pointer.type, held, is_element=True)
+            return element and Skeleton(Form.POINTER, (Part(self._ask(held), element),))
         if _is_hollow(entry):
             self._hollow.append(subject)
         if not (members := _members(entry)) or entry.name in _OPAQUE:
             return None
 
         def part(member: _Member, spelled: str, name: str | None = None) -> Part:
-            inner = self.outline(member.type, spelled, is_element=is_element)
+            inner = self.skeleton(member.type, spelled, is_element=is_element)
             return Part(self._ask(spelled), inner, name, member.offset, read_enumerators(member.type))
 
         def spell(member: _Member) -> str:
@@ -106,14 +105,14 @@ class Questions:
 
         size, names = entry.get(At.BYTE_SIZE), [member.name for member in members]
         if not any(name.startswith("__") for name in names):
-            return Outline(Form.STRUCT, tuple(part(each, spell(each), each.name) for each in members), size)
+            return Skeleton(Form.STRUCT, tuple(part(each, spell(each), each.name) for each in members), size)
         if (entry.name or "").startswith("array<") and names == [_ITEMS]:
-            return Outline(Form.ARRAY, (part(members[0], held),), size)
+            return Skeleton(Form.ARRAY, (part(members[0], held),), size)
         if (entry.name or "").startswith("optional<") and names[1:] == [_ENGAGED]:
             for choice in members[0].type.children(Tag.MEMBER):
                 if choice.name == _VALUE and choice.type:
                     value = part(members[0]._replace(type=choice.type), held)
-                    return Outline(Form.OPTIONAL, (value,), size, members[1].offset)
+                    return Skeleton(Form.OPTIONAL, (value,), size, members[1].offset)
         return None
 
     def _ask(self, subject: str) -> int:
@@ -139,7 +138,7 @@ def _require_modest(entry: Entry) -> None:
         level, outer = Counter(), level
         for start, repeats in outer.items():
             for member in entry.unit.read(start).children(Tag.MEMBER, Tag.INHERITANCE):
-                if not member.get(At.DECLARATION) and (held := _item(member.type)):
+                if not member.get(At.DECLARATION) and (held := item_of(member.type)):
                     level[held.start] += repeats
                     count += repeats * (not (member.name or "__").startswith("__"))
         if count > _MAX_FIELDS:
@@ -147,12 +146,6 @@ def _require_modest(entry: Entry) -> None:
         if not level:
             return
     raise CompileError(f"{entry.name} has structs nested more than {_MAX_DEPTH} deep.")
-
-
-def _item(entry: Entry | None) -> Entry | None:
-    while entry and entry.tag == Tag.ARRAY:
-        entry = entry.type
-    return entry
 
 
 def _data_handle(entry: Entry, *, is_inside: bool = False) -> Entry | None:
@@ -196,12 +189,14 @@ def _is_flexible(entry: Entry) -> bool:
     return any(not each.get(At.COUNT) and each.get(At.UPPER_BOUND) not in range(2**31) for each in bounds)
 
 
-def with_fields(parameter: Parameter, outline: Outline | None, answers: dict[int, list[Answer]]) -> Parameter:
-    """A type that has no outline, or is not of the outline's form, stays as it is."""
-    if not outline or not may_have_fields(parameter):
+def with_fields(
+    parameter: Parameter, skeleton: Skeleton | None, answers: dict[int, list[Answer]]
+) -> Parameter:
+    """A type that has no skeleton, or is not of the skeleton's form, stays as it is."""
+    if not skeleton or not may_have_fields(parameter):
         return parameter
-    fields = [_describe(part, answers) for part in outline.parts]
-    if outline.form is Form.POINTER:
+    fields = [_describe(part, answers) for part in skeleton.parts]
+    if skeleton.form is Form.POINTER:
         (record,) = fields
         is_known = record.form in (Form.STRUCT, Form.ARRAY) and record.size == parameter.element.size
         if is_known and parameter.form in (Form.POINTER, Form.MDSPAN):
@@ -209,12 +204,14 @@ def with_fields(parameter: Parameter, outline: Outline | None, answers: dict[int
         return parameter
     if parameter.form is not Form.VALUE:
         return parameter
-    if parameter.size != outline.size or any(field.offset + field.size > parameter.size for field in fields):
+    if parameter.size != skeleton.size or any(field.offset + field.size > parameter.size for field in fields):
         raise CompileError(f"{parameter} has another layout when it is compiled with debug information.")
-    if outline.form is Form.ARRAY:
+    if skeleton.form is Form.ARRAY:
         return _array(parameter.type, fields[0], parameter.size // fields[0].size)
-    if outline.form is Form.OPTIONAL:
-        engaged = Parameter("bool", 1, Form.VALUE, CXX_NUMBERS["bool"], "bool", offset=outline.engaged_offset)
+    if skeleton.form is Form.OPTIONAL:
+        engaged = Parameter(
+            "bool", 1, Form.VALUE, CXX_NUMBERS["bool"], "bool", offset=skeleton.engaged_offset
+        )
         return dataclasses.replace(parameter, form=Form.OPTIONAL, fields=(fields[0], engaged))
     element = _element(parameter.size, fields, 1)
     return dataclasses.replace(parameter, form=Form.STRUCT, fields=tuple(fields), element=element)
@@ -225,7 +222,7 @@ def _describe(part: Part, answers: dict[int, list[Answer]]) -> Parameter:
     field = reflection.to_bytes(answer)
     with contextlib.suppress(CompileError):  # What cannot be filled may still be copied as bytes.
         field = reflection.to_parameter("", answer, is_field=True)
-    field, name = with_fields(field, part.outline, answers), field.type
+    field, name = with_fields(field, part.skeleton, answers), field.type
     field = dataclasses.replace(field, enumerators=part.enumerators)
     for axis in reversed(range(len(shape))):
         field = _array(name + "".join(f"[{extent}]" for extent in shape[axis:]), field, shape[axis])

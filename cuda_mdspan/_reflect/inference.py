@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cuda_mdspan._model.elements import Element, Kind, cxx_name
+from cuda_mdspan._model.elements import VECTORS, Element, Kind, cxx_name
 from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._model.traits import Sort, Traits
 from cuda_mdspan._reflect.patterns import HOLE, Pattern, holes_in
-from cuda_mdspan._reflect.reflection import VECTORS, VIEW_LAYOUT, split_layout
+from cuda_mdspan._reflect.reflection import VIEW_LAYOUT, split_layout
 from cuda_mdspan._reflect.samplers import SAMPLER, sampler_arguments
 from cuda_mdspan._reflect.types import DYNAMIC_EXTENT, POINTER, Type
 
@@ -66,7 +66,7 @@ def infer(pattern: Pattern, call: Sequence[Traits], *, allow_const: bool) -> dic
     return values
 
 
-def outline(parameter: Type, name: str | None) -> Parameter:
+def declared_parameter(parameter: Type, name: str | None) -> Parameter:
     """As much as shapes can be checked against before any instantiation: a rank, static extents and names."""
     unknown = Parameter(str(parameter), 0, Form.UNKNOWN, Element(Kind.OPAQUE, 1), "", name=name)
     if not _is_mdspan(parameter := _held(parameter)):

@@ -62,9 +62,8 @@ def read_outline(ptx: str, kernel: str) -> Outline | None:
     if not found or body is None or ".callprototype" in ptx:
         return None
     directives = {name: numbers.strip() for name, numbers in _DIRECTIVE.findall(found[1])}
-    if directives.keys() - _UNDERSTOOD or ("explicitcluster" in directives) != (
-        "reqnctapercluster" in directives
-    ):
+    has_open_cluster = ("explicitcluster" in directives) != ("reqnctapercluster" in directives)
+    if directives.keys() - _UNDERSTOOD or has_open_cluster:
         return None
     stack = re.search(r"__local_depot\d+\[(\d+)\]", body)
     return Outline(

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from cuda_mdspan._model.elements import CXX_NUMBERS, Element, Kind
+from cuda_mdspan._model.elements import CXX_NUMBERS, VECTORS, Element, Kind
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import MAX_RANK, Axis, Field, Form, Layout, Mapping, Parameter, Signature
 from cuda_mdspan._reflect import elf
@@ -36,20 +36,6 @@ _LAYOUTS = {
     VIEW_LAYOUT: Layout.SIGNED,
 }
 _WRAPPING_ACCESSORS = ("restrict_accessor", "device_accessor", "managed_accessor")
-_VECTOR_LANES = {
-    **{name: name for name in ("short", "int", "long", "float", "double", "__half", "__nv_bfloat16")},
-    **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
-    "char": "signed char",
-    "longlong": "long long",
-    "ulonglong": "unsigned long long",
-}
-#: CUDA's vector types.
-VECTORS = {"dim3": CXX_NUMBERS["unsigned int"].times(3)} | {
-    f"{stem}{lanes}{alignment}": CXX_NUMBERS[lane].times(lanes)
-    for stem, lane in _VECTOR_LANES.items()
-    for lanes in (1, 2, 3, 4)
-    for alignment in ("", "_16a", "_32a")
-}
 # No Python number is converted to a scale factor or to a pair of 4-bit numbers.
 _PASSED_AS_BYTES = (Kind.RECORD, Kind.FP8_E8M0, Kind.FP4X2_E2M1)
 _HEAD = struct.Struct("<6q")
@@ -129,12 +115,6 @@ def read_answers(code: bytes) -> dict[int, list[Answer]]:
                 found[number] = answers
             number, answers = number + 1, []
     return found
-
-
-def summarize(code: bytes) -> object:
-    """The types and sizes in its answers, to compare with those of another compile."""
-    answers = read_answers(code).items()
-    return {number: [(each.types, each.numbers[: _HEAD.size]) for each in some] for number, some in answers}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """`cuda_mdspan::sampler`: the parameter that its type makes, and the type that suits a texture."""
 
-from cuda_mdspan._model.elements import CXX_NUMBERS, Element, cxx_name
+from cuda_mdspan._model.elements import CXX_NUMBERS, VECTORS, Element, cxx_name
 from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.signature import Field, Form, Layout, Mapping, Parameter
 from cuda_mdspan._model.textures import CHANNELS, LANES, MAX_EXTENTS
@@ -9,13 +9,11 @@ from cuda_mdspan._reflect.types import ARRAY, Type
 
 SAMPLER = "cuda_mdspan::sampler"
 
-_STEMS = {"float": "float", "__half": "__half", "char": "signed char", "short": "short", "int": "int"}
-_STEMS |= {f"u{name}": f"unsigned {name}" for name in ("char", "short", "int")}
 # The types that a sampler's elements can have, by their spelling. CUDA has no name for four halves.
 _ELEMENTS = {name: element for name, element in CXX_NUMBERS.items() if element in LANES} | {
-    f"{stem}{count}".replace("__half4", "__half [4]"): CXX_NUMBERS[lane].times(count)
-    for stem, lane in _STEMS.items()
-    for count in CHANNELS
+    name.replace("__half4", "__half [4]"): element
+    for name, element in VECTORS.items()
+    if element.lane in LANES and name.endswith(tuple(map(str, CHANNELS)))
 }
 
 

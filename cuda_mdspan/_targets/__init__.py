@@ -13,7 +13,16 @@ from cuda_mdspan._targets.gpu.function import CoreFunction
 from cuda_mdspan._targets.gpu.target import GpuTarget
 from cuda_mdspan._targets.protocol import Bench, Image, Target
 
-__all__ = ["Bench", "CoreFunction", "Image", "Target", "find_compiler", "make_target", "make_texture"]
+__all__ = [
+    "Bench",
+    "CoreFunction",
+    "Image",
+    "Target",
+    "editor_flags",
+    "find_compiler",
+    "make_target",
+    "make_texture",
+]
 
 
 def make_target(
@@ -51,3 +60,11 @@ def find_compiler() -> str:
     from cuda_mdspan._targets.cpu.compiler import find_command
 
     return find_command()[0]
+
+
+def editor_flags() -> list[str]:
+    """List the CPU target's flags for an editor's clang, whose CUDA mode needs a toolkit that it knows."""
+    from cuda_mdspan._targets.cpu.build import header_folders
+
+    folders = [f"-isystem{folder}" for folder in header_folders()]
+    return ["-xc++", "-std=c++17", *folders, "-include", "cuda_mdspan/detail/cpu/prelude.cuh"]

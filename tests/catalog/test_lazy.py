@@ -74,6 +74,14 @@ def test_a_mistake_is_raised_by_every_call(source, message):
             add(np.zeros(4, np.float32), 1, cm.output())
 
 
+def test_a_refused_template_argument_does_not_keep_a_module_from_being_saved(tmp_path):
+    module = cm.Module("template <unsigned char N> __global__ void k(int) {}", target="cuda", lazy=True)
+    with pytest.raises(cm.CompileError, match="has no kernel 'k<300>'"):
+        module.get_kernel("k").pack(1, N=300)
+    module.save(tmp_path / "k.zip")
+    assert cm.Module.load(tmp_path / "k.zip", target="cuda").kernels == ["k"]
+
+
 @pytest.mark.parametrize(("name", "args"), [("add", [-2]), ("negate", [])])
 def test_the_first_call_may_be_inside_torch_compile(torch, target, name, args):
     first, _broken = launcher(target, name), launcher(target, name, "mistake")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from computed_kernels import kernel
 from cuda.core import LaunchConfig
-from support import HEADER
+from support import HEADER, module
 
 import cuda_mdspan as cm
 from cuda_mdspan._reflect.declarations import read_template
@@ -108,6 +108,31 @@ def test_a_condition_in_the_list_leaves_its_positions_unknown():
     text = "#include <a>\ntemplate <int A,\n#if X\nint B,\n#endif\nint C> __global__ void k(int n) {}"
     assert read_template(text, "k").template_parameters == ()
     assert read_template(text.replace("#", "//"), "k").template_parameters == ("A", "B", "C")
+
+
+NAMESAKES = """
+__global__ void plain(float* y, int N) { *y = N; }
+namespace other { template <int N> __global__ void plain(float* y) { *y = -N; } }
+template <int A> __global__ void twin(float* y) { *y = A; }
+namespace other { template <int B> __global__ void twin(float* y) { *y = -B; } }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "keyword", "expected"), [("plain", "N", 3), ("twin", "A", 3), ("other::twin", "B", -3)]
+)
+def test_a_kernel_takes_its_own_keywords_and_not_those_of_a_namesake(target, xp, name, keyword, expected):
+    y = xp.zeros(1, np.float32)
+    module(NAMESAKES, target).get_kernel(name)[1, 1](y, **{keyword: 3})
+    assert y.tolist() == [expected]
+
+
+def test_the_two_zeros_are_different_arguments():
+    source = "template <double Value> __global__ void k(double* y) { *y = Value; }"
+    store, y = cm.Module(source, ["-std=c++20"], target="cpu").get_kernel("k")[1, 1], np.ones(1)
+    for zero in 0.0, -0.0, np.float32(-0.0), np.float32(0.0):
+        store(y, Value=zero)
+        assert (y[0], np.signbit(y[0])) == (0, np.signbit(zero))
 
 
 def test_a_bundle_serves_keywords_enumerators_and_expressions(target, xp, tmp_path, caplog):

@@ -84,7 +84,7 @@ def check(launcher: Launcher, args: tuple[object, ...]) -> Trace:
         for at, each in enumerate(args)
     )
     try:
-        return Trace(launcher, described, {})
+        return Trace(launcher, described)
     except (ArgumentError, CompileError) as error:
         # A template takes a traced number for an array, and fails before any parameter can refuse it.
         has_number = any(isinstance(each, jax.core.Tracer) and not each.shape for each in args)

@@ -49,7 +49,7 @@ def _present_digest(name: str, stored: str) -> str:
     """Translate the digest of a program that an earlier release saved. An unknown one stays as it is."""
     for kernel in list(_by_key.values()):
         if kernel.name == name and (module := kernel._module()):
-            recipes = kernel._origin().former_recipes(module._catalog.stamps or {})
+            recipes = kernel._origin().former_recipes(module._catalog.stamps)
             if stored in map(_digest, recipes):
                 return _digest(kernel._origin().recipe)
     return stored

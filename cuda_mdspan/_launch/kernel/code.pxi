@@ -46,6 +46,7 @@ cdef class Code:
     """It chooses the function for each call, and puts keywords in their places."""
 
     cdef readonly str name
+    """The name that `get_kernel` was given, or an instantiation's full name."""
     cdef readonly Function _function  # None for a template
     cdef Instances instances
     cdef object find_code  # for a kernel of a lazy module, which has neither until then
@@ -146,9 +147,3 @@ cdef class Code:
                 raise ArgumentError(f"{self.name}() got multiple values for argument {keyword!r}.")
             values[position] = <object>args.items[args.count + index]
         return tuple(values)
-
-    cpdef tuple _by_position(self, tuple args, dict keywords):
-        if not keywords:
-            return args
-        cdef tuple values = args + tuple(keywords.values())
-        return self.by_position(Values(PySequence_Fast_ITEMS(values), len(args)), tuple(keywords))

@@ -24,7 +24,9 @@ cdef class Templated(Code):
         for index, keyword in enumerate(keywords if self.template_names else ()):
             if keyword in self.template_names:
                 value = <object>args.items[args.count + index]
-                given += (keyword, value, type(value))  # 1 and True are other arguments, though they are equal.
+                # 1 and True are other arguments, though they are equal. So are 0.0 and -0.0.
+                is_zero = classify(value).category in (PYTHON_FLOAT, NUMPY_SCALAR) and value == 0
+                given += (keyword, value, repr(value) if is_zero else type(value))
             elif keyword not in self.find_positions():
                 raise _argument_errors.unknown_keyword(self.name, keyword, self.names, self.template_names)
         if not given:
@@ -52,7 +54,8 @@ cdef class Templated(Code):
             keyword: <object>args.items[args.count + index]
             for index, keyword in enumerate(keywords) if keyword not in self.template_names}
         if rest:
-            return chosen._by_position(to_tuple(args), rest)
+            values = to_tuple(args) + tuple(rest.values())
+            return chosen.by_position(Values(PySequence_Fast_ITEMS(values), args.count), tuple(rest))
         self.find_positions()  # Any keyword lets a call leave out the integers that follow from its shapes.
         return to_tuple(args) + (left_out,) * (len(self.names) - args.count)
 

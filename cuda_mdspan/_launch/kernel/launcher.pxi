@@ -38,7 +38,10 @@ cdef object dispatch(
 @cython.final
 @cython.freelist(8)
 cdef class Launcher:
-    """A kernel with its configuration. Call it with the kernel's arguments, as often as you like."""
+    """A kernel with its configuration. Call it with the kernel's arguments, as often as you like.
+
+    It pickles and deep-copies unless it has a stream or a graph.
+    """
 
     cdef KernelBase kernel
     cdef Geometry geometry

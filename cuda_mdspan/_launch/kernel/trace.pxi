@@ -13,12 +13,11 @@ cdef class Trace:
     """A launcher's call on `Abstract` arrays, checked and packed. Its grid is resolved, and not yet fitted."""
 
     cdef readonly Function function
-    cdef readonly object results
     cdef Call call
     cdef tuple values
 
-    def __init__(self, Launcher launcher not None, tuple args, dict keywords, bint is_example=False):
-        self.values = launcher.kernel._by_position(args, keywords)
+    def __init__(self, Launcher launcher not None, tuple args, bint is_example=False):
+        self.values = args
         self.call = new_call(TO_SPECIALIZE if is_example else TO_TRACE, &launcher.geometry, None, False)
         self.call.stream_object = launcher.stream
         while self.function is None:
@@ -27,7 +26,6 @@ cdef class Trace:
             except ArgumentError:
                 if not self.reorder():
                     raise
-        self.results = results_of(self.call)
 
     cdef bint reorder(self) except -1:
         """Give each array that can have it its leaf's order, and tell whether any changed.

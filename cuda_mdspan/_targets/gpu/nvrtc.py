@@ -20,12 +20,7 @@ from cuda_mdspan._compile.cache import Compiled, cached
 from cuda_mdspan._compile.failures import handling
 from cuda_mdspan._compile.headers import VARIANT_HEADERS, find_optional, nvrtc_shims, system_folders
 from cuda_mdspan._compile.implied import missing_headers, supplying
-from cuda_mdspan._compile.includes import (
-    UNKNOWN,
-    Stamps,
-    are_certain,
-    stamp_includes,
-)
+from cuda_mdspan._compile.includes import UNKNOWN, Stamps, are_certain, stamp_includes
 from cuda_mdspan._compile.macros import definitions, early_macros, include_lines, listed
 from cuda_mdspan._compile.options import Options
 from cuda_mdspan._compile.precompiled import PrecompiledHeaders, is_worth_it, leading_includes

@@ -70,7 +70,7 @@ class GpuTarget:
     ) -> Compiled:
         # With both headers that ask questions, all the module's compiles share a precompiled header.
         headers = [reflection.HEADER, patterns.HEADER, *[_BOUNDS_HEADER] * self._check_bounds, *headers]
-        options = self._options | {"arch": self._arch} | changes
+        options, code = self._options | {"arch": self._arch} | changes, questions or self._epilogue
         arch = str(options["arch"])
         is_translated = self._is_virtual and arch != self._arch
         if is_translated or changes.get("debug"):
@@ -79,13 +79,10 @@ class GpuTarget:
             options["device_code_optimize"] = None
             options = options if self._options.get("debug") else undefining("__CUDACC_DEBUG__", options)
         if is_translated or (self._links and "debug" not in changes and (kernels or not questions)):
-            unit = nvrtc.Unit(self._source, options, headers, questions or self._epilogue, kernels)
-            compiled = self._link(unit, options, arch)
+            compiled = self._link(nvrtc.Unit(self._source, options, headers, code, kernels), options, arch)
         else:
             options["link_time_optimization"] = None
-            compiled = nvrtc.Unit(
-                self._source, options, headers, questions or self._epilogue, kernels
-            ).compile()
+            compiled = nvrtc.Unit(self._source, options, headers, code, kernels).compile()
         require_plain_axes(self._source.text, self._options, compiled.stamps, kernels)
         self._has_compiled = True
         return compiled
@@ -145,7 +142,8 @@ class GpuTarget:
             if not needs_own:
                 return compiled.code, self._arch
             code = self._again(compiled, headers, arch=own).code
-            if reflection.summarize(code) != reflection.summarize(compiled.code):
+            # A bundle's code may come from another CCCL, so the fields' places count too.
+            if reflection.read_answers(code) != reflection.read_answers(compiled.code):
                 raise LaunchError(
                     f"The kernels' parameters for device {device}, which is {own}, differ from those for "
                     f"{self._arch}.\nKeep __CUDA_ARCH__ out of them, or make a Module for each device."

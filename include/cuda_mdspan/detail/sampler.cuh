@@ -62,7 +62,7 @@ private:
   }
 #endif
 
-  // cuda_mdspan/_launch/pack/textures.pxi writes these.
+  // cuda_mdspan/_launch/call/textures.pxi writes these.
   unsigned long long handle_;
   int extents_[3];
   float scales_[3];

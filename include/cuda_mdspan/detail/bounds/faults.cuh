@@ -1,4 +1,4 @@
-// What a launch with bounds checks can report. `Fault` in cuda_mdspan/_model/errors.py words it.
+// What a launch with bounds checks can report. `Fault` in cuda_mdspan/_messages/bounds.py words it.
 #pragma once
 
 namespace cuda_mdspan::detail {
