@@ -140,18 +140,15 @@ cdef class Function:
         return 0
 
     @cython.final
-    cdef bint loops_over_grid(self) except -1:
-        if self.loops is None:
-            self.loops = self.plan.habits is not None and self.plan.habits().loops
-        return self.loops
-
-    @cython.final
     cdef int fit_grid(self, Geometry* geometry, int64_t most_blocks) except -1:
         """Size the grid from the count. A kernel that loops over it gets at most `most_blocks` from `grid_stride`."""
         if geometry.sizing == GRID_STRIDE:
             geometry.grid[0] = blocks_for(geometry.count[0], block_threads(geometry))
-            if geometry.grid[0] > most_blocks and self.loops_over_grid():
-                geometry.grid[0] = most_blocks
+            if geometry.grid[0] > most_blocks:
+                if self.loops is None:
+                    self.loops = self.plan.habits is not None and self.plan.habits().loops
+                if self.loops:
+                    geometry.grid[0] = most_blocks
         for axis in range(max(geometry.count_rank, 1)):
             if geometry.sizing == FORALL:
                 geometry.grid[axis] = blocks_for(geometry.count[axis], geometry.block[axis])
