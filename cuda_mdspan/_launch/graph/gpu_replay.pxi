@@ -1,11 +1,18 @@
 """Replays recorded launches as a CUDA graph."""
 
 
+cdef bint has_nodes(Launch launch) except -1:
+    """An if_ with nothing to run gets none, since drivers before CUDA 12.8 hang on an empty body."""
+    if launch.role == IF_TEST:
+        return any([has_nodes(each) for each in launch.body])
+    return not is_empty(&launch.call.geometry) or any([result_bytes(output) for output in launch.outputs])
+
+
 @cython.final
 cdef class Executable(CudaGraph):
     """The launches as a CUDA graph, for the streams of one placement."""
 
-    cdef vector[Handle] nodes  # 0 for a launch of no blocks
+    cdef vector[Handle] nodes  # 0 for a launch that has nothing to run
     cdef vector[CUDA_KERNEL_NODE_PARAMS] node_parameters
     cdef vector[uint64_t] conditions  # For a launch that tests a flag, the handle that it sets. Each graph has its own.
     cdef vector[char] is_test
@@ -41,18 +48,24 @@ cdef class Executable(CudaGraph):
         for launch in steps:
             if launch.waits is not None:
                 self.continue_from(list(dict.fromkeys([node for index in launch.waits for node in ends[index]])))
-            if launch.body is not None:
-                self.conditions[launch.index] = self.new_condition()
-            if launch.role == WHILE_TEST:
-                self.conditions[(<Launch>launch.body[len(launch.body) - 1]).index] = self.conditions[launch.index]
-            self.capture(launch, (<GpuFunction>launch.function).loaded[device].kernel, is_line)
-            if launch.body is not None:
-                blocks.append((self.add_block(self.conditions[launch.index], launch.role == WHILE_TEST), launch.body))
+            if launch.body is None:
+                self.capture(launch, device, is_line)
+            elif has_nodes(launch):
+                blocks.append((self.capture_block(launch, device), launch.body))
             if launch.waits is not None:
                 ends[launch.index] = self.newest_nodes()
         return blocks
 
-    cdef int capture(self, Launch launch, Handle kernel, bint is_line) except -1:
+    cdef Handle capture_block(self, Launch test, int device) except 0:
+        cdef uint64_t condition = self.new_condition()
+        self.conditions[test.index] = condition
+        if test.role == WHILE_TEST:
+            self.conditions[(<Launch>test.body[len(test.body) - 1]).index] = condition
+        self.capture(test, device, False)
+        return self.add_block(condition, test.role == WHILE_TEST)
+
+    cdef int capture(self, Launch launch, int device, bint is_line) except -1:
+        cdef Handle kernel = (<GpuFunction>launch.function).loaded[device].kernel
         cdef Call call = launch.call
         cdef Geometry geometry = call.geometry
         cdef Output output

@@ -145,6 +145,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph graph, unsigne
   *result =
       new CUgraphExec_st{{}, {}, graph->objects, bool(flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)};
   instantiate(*result, nullptr, graph);
+  for (const auto& [parent, order] : (*result)->orders)
+    REQUIRE(!parent || !order.empty(), NOT_SUPPORTED); // Drivers before CUDA 12.8 hang on an empty body.
   return CUDA_SUCCESS;
 }
 

@@ -69,6 +69,20 @@ def test_each_cuda_graph_tests_flags_through_its_own_handles(parallel):
 
 
 @pytest.mark.stand_in
+def test_a_branch_with_nothing_to_run_is_left_out_and_keeps_the_order():
+    y, graph = flag(1), cm.Graph(parallel=True)
+    due, put = graph.input(y), kernel("put", "cuda")[1, 1, graph]
+    put(y, 1)
+    with graph.if_(due), graph.if_(due):
+        kernel("put", "cuda").forall(0, stream=graph)(y, 3)
+    put(y, 2)
+    for _ in range(2):
+        graph.launch()
+        assert values() == [1, 2]
+        due.set(y)
+
+
+@pytest.mark.stand_in
 def test_a_flag_must_be_where_the_kernels_run():
     graph, put = cm.Graph(), kernel("put", "cuda")
     with pytest.raises(cm.LaunchError, match="flag, which is a host array"), graph.if_(np.ones(1, bool)):

@@ -109,13 +109,14 @@ def test_random_graphs_equal_direct_launches(xp, target, parallel):
         assert not differs_from_direct_launches(seed, xp, target, parallel)
 
 
+@pytest.mark.no_memcheck  # It runs one kernel at a time.
 def test_a_missing_edge_would_show(xp, target):
     """The first kernel casts an integer, so the graph cannot know that the order matters."""
     memory, seen = xp.zeros(2, np.uint32), []
     address = memory.data.ptr if target == "cuda" else memory.ctypes.data
     for parallel in False, True:
         with cm.Graph(parallel=parallel) as graph:
-            kernel("write_through", target)[1, 1, graph](address, CYCLES)
+            kernel("write_through", target)[1, 1, graph](address, 10 * CYCLES)
             kernel("mix", target)[1, 1, graph](memory[:1], memory[1:], 0, 0)
             for _ in range(10):
                 memory[...] = 0
