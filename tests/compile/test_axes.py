@@ -67,12 +67,12 @@ SOUND = [
 @pytest.mark.parametrize("text", MISTAKES)
 def test_a_name_is_followed_to_its_axis(text):
     with pytest.raises(cm.CompileError, match=REFUSAL):
-        require_plain_axes(text, {}, None, ())
+        require_plain_axes(text, {}, {}, ())
 
 
 @pytest.mark.parametrize("text", SOUND, ids=range(len(SOUND)))
 def test_other_uses_of_letters_and_numbers_pass(text):
-    assert require_plain_axes(text, {}, None, ()) is None
+    assert require_plain_axes(text, {}, {}, ()) is None
 
 
 @pytest.mark.parametrize("compiler", ["cpu", "cuda"])
