@@ -1,6 +1,8 @@
 """Graphs that branch and loop: beside a line, branches wired by hand, and a loop that the host tests."""
 
+import contextlib
 import functools
+import gc
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +18,7 @@ NEEDS_GPU = True
 CHAINS, LINKS, REPLAYS, TURNS = 8, 25, 20, 15
 SOLVER = Path(__file__).parents[1] / "examples/conjugate_gradients.cu"
 SIZE, ROUNDS = 128, 300
+LAUNCHES = 10_000
 SOURCE = """
 #include <cuda_mdspan/mdspan.cuh>
 __global__ void step(cuda_mdspan::shaped<float, 'n'> y) {
@@ -96,17 +99,21 @@ def building(cupy: Any, step: cm.Kernel) -> Iterator[Result]:
     }
 
     def each_launch(arrays: list[Any]) -> float:
+        """Build `LAUNCHES` in all, whatever a graph's size, so that Python's collector has the same work."""
+        gc.collect()
         started = time.perf_counter()
-        with cm.Graph(parallel=True) as graph:
-            for y in arrays:
-                step[1, 32, graph](y)
-            graph.launch()
-            return (time.perf_counter() - started) / len(arrays)
+        with contextlib.ExitStack() as stack:
+            for _ in range(LAUNCHES // len(arrays)):
+                graph = stack.enter_context(cm.Graph(parallel=True))
+                for y in arrays:
+                    step[1, 32, graph](y)
+                graph.launch()
+            return (time.perf_counter() - started) / LAUNCHES
 
     for name, make in patterns.items():
-        few, many = (min(each_launch(make(count)) for _ in range(2)) for count in (1_000, 10_000))
-        group = "Building a parallel graph of 10,000 launches, per launch"
-        yield Result(group, name, many * 1e6, "us", many / few, "that of 1,000", 1.5)
+        few, many = (min(each_launch(make(count)) for _ in range(2)) for count in (LAUNCHES // 10, LAUNCHES))
+        group = f"Building a parallel graph of {LAUNCHES:,} launches, per launch"
+        yield Result(group, name, many * 1e6, "us", many / few, "ten of a tenth the size", 1.5)
 
 
 def run() -> Iterator[Result]:
