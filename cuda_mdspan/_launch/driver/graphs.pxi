@@ -96,8 +96,9 @@ cdef class CudaGraph:
     def __dealloc__(self):
         cdef int mode
         if self.graph:
-            mode = relax_capture()
-            if self.executable:
-                cu.cuGraphExecDestroy(self.executable)  # The driver lets queued replays finish first.
-            cu.cuGraphDestroy(self.graph)
-            restore_capture(mode)
+            with nogil:  # The driver lets queued replays finish first. For conditional nodes it waits here.
+                mode = relax_capture()
+                if self.executable:
+                    cu.cuGraphExecDestroy(self.executable)
+                cu.cuGraphDestroy(self.graph)
+                restore_capture(mode)
