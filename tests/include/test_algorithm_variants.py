@@ -154,8 +154,8 @@ def test_a_sum_keeps_subnormal_numbers(cupy):
 def test_a_graph_follows_its_input_to_a_variant_with_another_grid(cupy):
     x = cupy.arange(1 << 22, dtype=np.float32).reshape(2048, 2048)
     y, kernel = cupy.zeros_like(x), cm.Module(SOURCE).get_kernel("twice")
-    with cm.Graph() as graph:
-        kernel.grid_stride(stream=graph)(y, given := graph.input(x))
+    graph = cm.Graph()
+    kernel.grid_stride(stream=graph)(y, given := graph.input(x))
     for value in (x.T, x[::-1, ::-1], x):
         given.set(value)
         graph.launch()

@@ -74,12 +74,14 @@ def replays_to(capture):
 
 
 def test_a_launch_is_captured_and_replayed(capture):
+    add, scale = kernel("add"), kernel("scale")
     with capture.recording() as stream:
-        kernel("add")[1, 4, stream](capture.y, 1)
-        kernel("scale").grid_stride(4, stream=stream)(capture.y, 2)
+        add[1, 4, stream](capture.y, 1)
+        scale.grid_stride(4, stream=stream)(capture.y, 2)
     assert replays_to(capture) == [6] * 4
 
 
+@pytest.mark.own_process  # JAX polls its streams from a thread, which would break so long a capture.
 def test_a_first_compile_can_happen_inside_the_capture(capture):
     source = f"""// {uuid.uuid4()}
     __constant__ float step;

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import HEADER, module, to_numpy
+from support import HEADER, module, needs_cuda, to_numpy
 
 import cuda_mdspan as cm
 
@@ -73,8 +73,8 @@ template <class T> __global__ void generic(shaped<const T, 'n'> x, shaped<T, 1> 
 __global__ void by_atomics(row x, shaped<float, 1> sum) {
   for_each_index(x, [&](auto i) { atomicAdd(&sum(0), x(i)); });
 }
-__global__ void by_reference(row x, float* sum) {
-  for_each_index(x, [&](auto i) { cuda::atomic_ref<float, cuda::thread_scope_device>(*sum) += x(i); });
+template <class T> __global__ void by_reference(row x, T* sum) {
+  for_each_index(x, [&](auto i) { cuda::atomic_ref<T, cuda::thread_scope_device>(*sum) += x(i); });
 }
 __global__ void both(Job job) {
   transform(job.copy, Same{}, job.x);
@@ -154,8 +154,13 @@ def test_the_gpus_grids_follow_from_its_ptx_after_a_cache_hit_too():
         assert [each.grid[0] == blocks for each in launches()] == [False] * 3 + [True] * 6
 
 
-SUMMING = ["reduce", "in_a_function", "into_a_slice", "generic", "by_atomics", "by_reference"]
-SUMMING += ["unless_empty", "by_helper", "in_turn"]
+SUMMING = ["reduce", "in_a_function", "into_a_slice", "generic", "by_atomics"]
+SUMMING += [
+    "unless_empty",
+    "by_helper",
+    "in_turn",
+    pytest.param("by_reference<float>", marks=needs_cuda(12, 8)),
+]
 
 
 @pytest.mark.parametrize("name", SUMMING)

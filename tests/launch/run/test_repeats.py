@@ -14,14 +14,17 @@ SOURCE = (
     HEADER
     + """
 #include <cuda/std/optional>
-#define EACH(y, body) for_each_index(y.extents(), [&](auto i) { body; })
-__global__ void scale(shaped<const float, 'n'> x, shaped<float, 'n'> y, float a) { EACH(y, y(i) = a * x(i)); }
+__global__ void scale(shaped<const float, 'n'> x, shaped<float, 'n'> y, float a) {
+  for_each_index(y.extents(), [&](auto i) { y(i) = a * x(i); });
+}
 __global__ void fill(float* y, int n, unsigned char value) { for (int i = 0; i < n; ++i) y[i] = value; }
 __global__ void pairs(const float2* x, float* y) { *y = x->y; }
 __global__ void blocks(shaped<float, 'n'> y) { y(0) = gridDim.x; }
 template <class T> __global__ void size_of(float* y, T) { *y = sizeof(T); }
 struct Job { view<float, 1> y; cuda::std::optional<float> value; };
-__global__ void run(Job job) { EACH(job.y, job.y(i) = job.value.value_or(-1)); }
+__global__ void run(Job job) {
+  for_each_index(job.y.extents(), [&](auto i) { job.y(i) = job.value.value_or(-1); });
+}
 __global__ void address(const float* x, long long* out) { *out = (long long)x; }
 """
 )
