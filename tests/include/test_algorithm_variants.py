@@ -157,6 +157,7 @@ def test_a_graph_follows_its_input_to_a_variant_with_another_grid(cupy):
     graph = cm.Graph()
     kernel.grid_stride(stream=graph)(y, given := graph.input(x))
     for value in (x.T, x[::-1, ::-1], x):
+        given.set(x[::-1, ::-1])  # No replay sees this one.
         given.set(value)
         graph.launch()
         assert (y == 2 * value).all()

@@ -124,8 +124,8 @@ cdef class Launch:
         for index in range(call.count if call.array_device not in (NO_DEVICE, device) else 0):
             if call.arguments[index].outcome == READ and call.arguments[index].array.device == call.array_device:
                 call.refuse(index, Refusal("other device", call.array_device, device))
-        if call.geometry.sizing == GRID_STRIDE and self.function is not self.replayed:
-            self.fitted.grid[0] = call.geometry.grid[0]  # It is sized for the code, and the graph is built again.
+        if call.geometry.sizing == GRID_STRIDE:
+            self.fitted.grid[0] = call.geometry.grid[0]  # It changes only with the code, which rebuilds the graph.
         if memcmp(&call.geometry, &self.fitted, sizeof(Geometry)):
             raise ArgumentError(f"{call.name}(): with this value its grid would change, and a Graph's cannot.")
         return 0
