@@ -171,6 +171,7 @@ def test_a_refused_call_allocates_nothing_that_lasts(library):
     }[library.name]
     split, x = library.get("split"), library.array(np.ones(1 << 20))
     split.forall(0)(cm.output(fill=0), x, cm.output(fill=0))
+    assert split.signature[0].name  # A refusal names the parameters, and the compile that finds them is kept.
     tracemalloc.start()
     try:
         before = in_use()
