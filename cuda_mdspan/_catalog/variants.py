@@ -1,5 +1,6 @@
 """Which variants of a kernel exist, which of them a class of calls gets, and how one is compiled."""
 
+import functools
 import logging
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from cuda_mdspan._model.errors import CompileError
 from cuda_mdspan._model.facts import Fact, Level
 from cuda_mdspan._model.process import no_fork
 from cuda_mdspan._model.signature import Signature
+from cuda_mdspan._reflect.outline import Outline
 from cuda_mdspan._targets import Image
 
 logger = logging.getLogger("cuda_mdspan")
@@ -70,11 +72,15 @@ class Variants:
         """List what `find` needs to make each variant again. Those of trials are left out."""
         return [(knows_shapes, facts) for knows_shapes, made in self._by_level.items() for facts in made]
 
+    @functools.cached_property
+    def _outline(self) -> Outline | None:
+        return self._general.image.outline(self._general.symbol)
+
     def _build(self, facts: Facts, *, may_narrow: bool = True) -> Function:
-        name, address, symbol, signature, image, settings = self._general
+        name, address, _, signature, _, settings = self._general
         if written := self._variables.find_written():
             raise CompileError(f"Kernels may write the variable {written}.")
-        if (outline := image.outline(symbol)) is None:
+        if (outline := self._outline) is None:
             raise CompileError("It has an unknown attribute, a function pointer or very large variables.")
         code = write_variant(name, address, len(signature), outline, facts)
         strides = (each for fact in facts if fact.kind == "narrow" for each in fact.values[3::2])
