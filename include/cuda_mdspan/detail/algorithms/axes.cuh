@@ -5,6 +5,12 @@
 
 namespace cuda_mdspan::detail {
 
+// Whether an axis goes on where an inner one ends. A box is too small for two strides to differ by 2^32, so
+// the product may wrap.
+CUDA_MDSPAN_INLINE bool goes_on(unsigned stride, unsigned inner_stride, unsigned inner_extent) {
+  return stride == inner_stride * inner_extent;
+}
+
 // The axes of one box of `Count` arrays, the fastest first. Every loop over them is unrolled, which keeps
 // all this in registers.
 template <int Rank, int Count>
@@ -32,28 +38,32 @@ struct axes {
     return product;
   }
 
-  // Whether every array is one run of memory, in this order of axes.
+  // Whether each of the first `Arrays` arrays is one run of memory, in this order of axes. A variant can tell
+  // that, though not which of two strides is longer.
+  template <int Arrays = Count>
   CUDA_MDSPAN_INLINE bool is_dense() const {
-    int expected = 1;
     bool dense = true;
 #pragma unroll
-    for (int r = 0; r < Rank; ++r) {
+    for (int k = 0; k < Arrays; ++k) {
+      int stride = 1, extent = 1;
 #pragma unroll
-      for (int k = 0; k < Count; ++k) {
-        dense &= extents[r] == 1 || strides[k][r] == expected;
+      for (int r = 0; r < Rank; ++r) {
+        if (extents[r] != 1) {
+          dense &= goes_on(strides[k][r], stride, extent);
+          stride = strides[k][r], extent = extents[r];
+        }
       }
-      expected *= extents[r];
     }
     return dense;
   }
 
-  // Brings the axis along which array k has a stride of 1 to `place`, if it lies beyond that. Unlike a sort,
-  // this asks only what a variant knows, and so keeps the strides constants.
+  // Brings the axis along which array k has a stride of 1 to `place`, if it lies beyond that. The others
+  // keep their order. Unlike a sort, this asks only what a variant knows, and so keeps the strides constants.
   CUDA_MDSPAN_INLINE void bring_unit_axis(int k, int place) {
 #pragma unroll
-    for (int r = 1; r < Rank; ++r) {
+    for (int r = Rank - 1; r > 0; --r) {
       if (r > place) {
-        swap_if(strides[k][r] == 1, place, r);
+        swap_if(strides[k][r] == 1, r - 1, r);
       }
     }
   }
@@ -63,7 +73,7 @@ struct axes {
     bool merges = true;
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      merges &= strides[k][r] == static_cast<long long>(strides[k][inner]) * extents[inner];
+      merges &= goes_on(strides[k][r], strides[k][inner], extents[inner]);
     }
     if (merges) {
       extents[inner] *= extents[r];
@@ -77,21 +87,29 @@ struct axes {
 
   // Makes the first array's memory rise with every axis, sorts by its strides, and merges what can merge.
   CUDA_MDSPAN_INLINE void simplify() {
+    if (!is_dense<1>()) {
 #pragma unroll
-    for (int r = 0; r < Rank; ++r) {
-      const bool flips = strides[0][r] < 0;
+      for (int r = 0; r < Rank; ++r) {
+        const bool flips = strides[0][r] < 0;
 #pragma unroll
-      for (int k = 0; k < Count; ++k) {
-        starts[k] += flips ? (extents[r] - 1) * strides[k][r] : 0;
-        strides[k][r] = flips ? -strides[k][r] : strides[k][r];
+        for (int k = 0; k < Count; ++k) {
+          starts[k] += flips ? (extents[r] - 1) * strides[k][r] : 0;
+          strides[k][r] = flips ? -strides[k][r] : strides[k][r];
+        }
       }
+      sort();
     }
-    sort();
 #pragma unroll
     for (int r = Rank - 1; r > 0; --r) {
       merge(r, r - 1);
     }
-    sort();
+#pragma unroll
+    for (int pass = 1; pass < Rank; ++pass) { // Axes of length 1 go last.
+#pragma unroll
+      for (int r = 0; r + pass < Rank; ++r) {
+        swap_if(extents[r] == 1, r, r + 1);
+      }
+    }
   }
 
   // Makes each pack along axis 0 one position.

@@ -9,18 +9,19 @@ namespace cuda_mdspan::detail {
 // The blocks that take part, and this one's number among them. A block has a cost before its first
 // element, so one that would get only a few is better left out.
 struct subgrid {
-  count_t block, blocks;
+  unsigned block, blocks;
 
   // As many of the grid's blocks as give each thread about `each` of n elements, a power of two.
-  CUDA_MDSPAN_INLINE subgrid(count_t n, unsigned each) : block{block_in_grid()}, blocks{blocks_in_grid()} {
+  CUDA_MDSPAN_INLINE subgrid(unsigned n, unsigned each)
+      : block(lesser(block_in_grid(), int_max)), blocks(lesser(blocks_in_grid(), int_max)) {
     limit_to(((n - 1) >> bit_width(threads_in_block() * each - 1)) + 1);
   }
 
-  CUDA_MDSPAN_INLINE void limit_to(count_t most) { blocks = lesser(blocks, most); }
+  CUDA_MDSPAN_INLINE void limit_to(unsigned most) { blocks = lesser(blocks, most); }
 
   // Keeps every second block, or fourth, and so on, to leave at most `most`. They are spread over the grid,
   // so that the idle ones come and go while others work.
-  CUDA_MDSPAN_INLINE void thin_to(count_t most) {
+  CUDA_MDSPAN_INLINE void thin_to(unsigned most) {
     int shift = greater(bit_width(blocks - 1) - bit_width(most), 0);
     shift += ((blocks - 1) >> shift) >= most;
     const bool is_chosen = (block >> shift << shift) == block;
@@ -29,9 +30,18 @@ struct subgrid {
   }
 
   CUDA_MDSPAN_INLINE bool has_this_block() const { return block < blocks; }
-  CUDA_MDSPAN_INLINE count_t thread() const { return block * threads_in_block() + thread_in_block(); }
-  CUDA_MDSPAN_INLINE count_t threads() const { return blocks * threads_in_block(); }
+  CUDA_MDSPAN_INLINE unsigned thread() const { return block * threads_in_block() + thread_in_block(); }
+  CUDA_MDSPAN_INLINE unsigned threads() const { return blocks * threads_in_block(); }
 };
+
+// The elements that a subgrid is sized for. So its threads are fewer than 2^28, and a batch of 8 for each,
+// added to any position in a box, fits 32 bits.
+template <class Array>
+CUDA_MDSPAN_INLINE unsigned count_for_grid(const Array& x, bool is_small) {
+  constexpr unsigned most = 1 << 30;
+  const count_t count = count_indices(x);
+  return is_small ? lesser(unsigned(count), most) : unsigned(lesser(count, count_t{most}));
+}
 
 // The blocks that fill the GPU so many times, at 64 registers.
 CUDA_MDSPAN_INLINE unsigned blocks_of_waves(unsigned waves) {

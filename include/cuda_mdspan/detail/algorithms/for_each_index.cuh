@@ -40,8 +40,8 @@ struct index_space {
     }
   }
 
-  CUDA_MDSPAN_INLINE position_type unravel(count_t number) const {
-    Index rest = number < count ? number : count;
+  CUDA_MDSPAN_INLINE position_type unravel(Index number) const {
+    Index rest = lesser(number, count);
     position_type at;
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
@@ -67,7 +67,7 @@ struct index_space {
 
   // Calls visit(position) for the positions first, first + step, ...
   template <class Visit>
-  CUDA_MDSPAN_INLINE void visit(count_t first, count_t step, Visit visit) const {
+  CUDA_MDSPAN_INLINE void visit(Index first, Index step, Visit visit) const {
     const position_type stride = unravel(step);
     for (position_type at = unravel(first); is_inside(at); advance(at, stride)) {
       visit(at);
@@ -128,7 +128,8 @@ CUDA_MDSPAN_INLINE void visit_indices(const Space& space, F& f, cuda::std::index
     count_t strides[]{static_cast<count_t>(magnitude(stride_of(space, rank - 1 - Axes)))...};
     order.sort(strides, sizes);
   }
-  index_space<Index, rank>(sizes).visit(thread_in_grid(), threads_in_grid(), [&](position<Index, rank> at) {
+  const Index step = lesser<count_t>(threads_in_grid(), ~Index{});
+  index_space<Index, rank>(sizes).visit(thread_in_grid(), step, [&](position<Index, rank> at) {
     order.undo(at.index);
     f(static_cast<index_type>(at.index[rank - 1 - Axes])...);
   });

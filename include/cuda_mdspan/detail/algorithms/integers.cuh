@@ -62,6 +62,6 @@ CUDA_MDSPAN_INLINE unsigned divide_up(unsigned a, unsigned b) { return (a + b - 
 CUDA_MDSPAN_INLINE unsigned divide_small(unsigned a, unsigned b) { return __fdividef(a + 0.5f, b); }
 CUDA_MDSPAN_INLINE unsigned divide_small_up(unsigned a, unsigned b) { return divide_small(a + b - 1, b); }
 
-CUDA_MDSPAN_INLINE int bit_width(count_t value) { return 64 - __clzll(value); }
+CUDA_MDSPAN_INLINE int bit_width(unsigned value) { return 32 - __clz(value); }
 
 } // namespace cuda_mdspan::detail

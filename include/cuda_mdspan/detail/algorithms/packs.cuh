@@ -81,7 +81,7 @@ CUDA_MDSPAN_INLINE bool is_aligned(T* address) {
 
 // How many elements come before the first aligned pack.
 template <int Width, class T>
-CUDA_MDSPAN_INLINE count_t head_length(T* address) {
+CUDA_MDSPAN_INLINE unsigned head_length(T* address) {
   return (0 - reinterpret_cast<cuda::std::uintptr_t>(address) / sizeof(T)) % Width;
 }
 
@@ -89,7 +89,7 @@ CUDA_MDSPAN_INLINE count_t head_length(T* address) {
 template <class Lead, class... Others>
 CUDA_MDSPAN_INLINE bool align_together(Lead* lead, Others*... others) {
   constexpr int width = pack_width<Lead, Others...>();
-  const count_t head = head_length<width>(lead);
+  const unsigned head = head_length<width>(lead);
   return (is_aligned<width>(lead + head) && ... && is_aligned<width>(others + head));
 }
 

@@ -8,10 +8,10 @@ namespace cuda_mdspan::detail {
 
 // For arrays that align together.
 template <class T, class Op, class F, class Lead, class... In>
-CUDA_MDSPAN_INLINE void reduce_dense(count_t count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
+CUDA_MDSPAN_INLINE void reduce_dense(unsigned count, const subgrid& grid, T& total, Op& op, F& f, Lead* lead,
                                      In*... in) {
   constexpr int width = pack_width<Lead, In...>(), size = sizeof...(In) > 0 ? 2 : 8;
-  const count_t head = lesser(head_length<width>(lead), count), packs = (count - head) / width;
+  const unsigned head = lesser(head_length<width>(lead), count), packs = (count - head) / width;
   const auto part = [&](count_t i) {
     return reduce_packs<width, T>(op, f, load_pack<width>(lead + head, i), load_pack<width>(in + head, i)...);
   };
@@ -23,9 +23,9 @@ CUDA_MDSPAN_INLINE void reduce_dense(count_t count, const subgrid& grid, T& tota
     }
     total = op(total, sum);
   };
-  visit_packs<size>(packs, grid, whole, [&](count_t i) { total = op(total, part(i)); });
+  visit_packs<size>(packs, grid, whole, [&](unsigned i) { total = op(total, part(i)); });
   visit_ends(head, packs * width, count, grid,
-             [&](count_t j) { total = op(total, static_cast<T>(f(lead[j], in[j]...))); });
+             [&](unsigned j) { total = op(total, static_cast<T>(f(lead[j], in[j]...))); });
 }
 
 template <int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F, class... In>
@@ -61,7 +61,7 @@ CUDA_MDSPAN_INLINE void reduce_all(const subgrid& grid, bool is_small, const Out
 #endif
   total = reduce_block(total, op, thread_in_block(), threads_in_block(), 1);
   if (thread_in_block() == 0) {
-    atomic_fold(first_element(out), total, identity, op, static_cast<unsigned>(grid.block));
+    atomic_fold(first_element(out), total, identity, op, grid.block);
   }
 }
 

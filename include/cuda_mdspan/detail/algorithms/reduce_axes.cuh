@@ -45,17 +45,17 @@ CUDA_MDSPAN_INLINE void reduce_box_along(axes<Rank, Count> order, const subgrid&
                                  order.strides[0][0] == 1 &&
                                  order.extents[0] >= threshold::ragged_row * along;
       if (is_along && (has_packs_along || has_long_rows)) {
-        return reduce_strips<along, 1>(order, grid, inputs, out, identity, op, f, in...);
+        return reduce_strips<along, 1>(order, !has_packs_along, grid, inputs, out, identity, op, f, in...);
       }
     }
     // With any other `op`, blocks would hold each other up in folding so many outputs.
     if constexpr (across > 1) {
       if (loops<T>::only_add() && loops<T>::may_pack() && !is_along && has_packs_across) {
-        return reduce_strips<across, across>(order, grid, inputs, out, identity, op, f, in...);
+        return reduce_strips<across, across>(order, false, grid, inputs, out, identity, op, f, in...);
       }
     }
   }
-  reduce_strips<1, 1>(order, grid, inputs, out, identity, op, f, in...);
+  reduce_strips<1, 1>(order, false, grid, inputs, out, identity, op, f, in...);
 }
 
 template <class Out, class T, class Op, class F, cuda::std::size_t... K, class... In>

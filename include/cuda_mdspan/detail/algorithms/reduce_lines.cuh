@@ -16,8 +16,8 @@ struct reduced_axis {
   CUDA_MDSPAN_INLINE explicit reduced_axis(axes<Rank, Count>& order) {
 #pragma unroll
     for (int r = 0; r < Rank; ++r) {
-      is_first &= length > 1 || order.strides[Count - 1][r] == 0;
-      if (length == 1 && order.strides[Count - 1][r] == 0 && order.extents[r] > 1) {
+      is_first &= length != 1 || order.strides[Count - 1][r] == 0;
+      if (length == 1 && order.strides[Count - 1][r] == 0 && order.extents[r] != 1) {
         length = order.extents[r], order.extents[r] = 1;
 #pragma unroll
         for (int k = 0; k < Count; ++k) {

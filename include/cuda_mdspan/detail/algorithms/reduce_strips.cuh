@@ -80,6 +80,12 @@ CUDA_MDSPAN_INLINE void reduce_steps(pack<T, Outputs>& totals, int count, Op& op
       return apply_to_packs<Width, T>(f, in[b]...);
     }
   };
+#ifdef __CUDA_ARCH__
+  // No load moves past this. To spare registers, the assembler would wait for some before it starts the rest.
+  if constexpr (loops<T>::has_all) {
+    __syncwarp(__activemask());
+  }
+#endif
   pack<T, Outputs> sum = part(0);
 #pragma unroll
   for (int b = 1; b < Size; ++b) {
@@ -90,11 +96,11 @@ CUDA_MDSPAN_INLINE void reduce_steps(pack<T, Outputs>& totals, int count, Op& op
   totals = apply_to_packs<Outputs, T>(op, totals, sum);
 }
 
-// Axis 0 is loaded in packs of `Width`. If each has one output, they lie along the line, which may begin and
-// end with single elements.
+// Axis 0 is loaded in packs of `Width`. If each has one output, they lie along the line. A ragged one may
+// begin and end with single elements.
 template <int Width, int Outputs, int Rank, int Count, cuda::std::size_t... K, class T, class Op, class F,
           class... In>
-CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, const subgrid& grid,
+CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, bool is_ragged, const subgrid& grid,
                                       cuda::std::index_sequence<K...>, T* out, T identity, Op& op, F& f,
                                       In*... in) {
   constexpr int along = Width / Outputs, bytes = Width * (sizeof(In) + ...);
@@ -120,8 +126,9 @@ CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, const subgrid& gri
   // A piece is one batch for each thread. Where blocks outnumber strips, each takes some of a strip's pieces.
   const unsigned rounds = divide_up(second.length, strip.groups),
                  pieces = divide_up(batches, strip.lanes) * rounds;
-  const unsigned strips = divide_up(outputs, strip.columns), block = grid.block, blocks = grid.blocks;
-  const unsigned share = divide_up(pieces, greater(blocks / strips, 1u)), first = block / strips * share;
+  const unsigned strips = divide_up(outputs, strip.columns), turn = divide_small(grid.block, strips);
+  const unsigned share = divide_up(pieces, greater(divide_small(grid.blocks, strips), 1u)),
+                 first = turn * share;
   if (first >= pieces) {
     return;
   }
@@ -129,7 +136,7 @@ CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, const subgrid& gri
                  first_j = first % rounds * strip.groups;
   const unsigned taken = lesser(share, pieces - first);
 #pragma unroll 1
-  for (unsigned number = block % strips; number < strips; number += blocks) {
+  for (unsigned number = grid.block - turn * strips; number < strips; number += grid.blocks) {
     const auto at = kept.position_of(number * strip.columns + strip.column);
     const bool exists = at.index[Rank - 1] < unsigned(kept.extents[Rank - 1]) && strip.group < strip.groups;
     const int target = kept.offset(Count - 1, at.index);
@@ -138,7 +145,7 @@ CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, const subgrid& gri
 
     // Takes a batch from the `i`th pack of a line on.
     const auto reduce_piece = [&](unsigned i, In*... from) {
-      const unsigned head = lesser<unsigned>((head_length<along>(from) | ...), length),
+      const unsigned head = is_ragged ? lesser((head_length<along>(from) | ...), length) : 0,
                      packs = (length - head) / along;
       const auto reduce = [&](int count) {
         reduce_steps<Width, size>(totals, count, op, convert,
@@ -152,7 +159,7 @@ CUDA_MDSPAN_INLINE void reduce_strips(axes<Rank, Count> kept, const subgrid& gri
         reduce(divide_small_up(lesser(packs - i, size * strip.lanes), strip.lanes));
       }
 #pragma unroll 1
-      for (unsigned end = i; along > 1 && i == strip.lane && end < length - packs * along;
+      for (unsigned end = i; is_ragged && i == strip.lane && end < length - packs * along;
            end += strip.lanes) {
         totals.at[0] = op(totals.at[0], convert(from[end < head ? end : end + packs * along]...));
       }

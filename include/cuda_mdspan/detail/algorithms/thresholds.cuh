@@ -16,7 +16,7 @@ inline constexpr int many_blocks = 1024;    // Tiles leave few of a smaller grid
 inline constexpr int tiles_of_a_block = 24; // So many pay for its plan.
 
 // What a thread has in flight.
-inline constexpr int dense_packs = 4, row_packs = 2, cell_bytes = 128;
+inline constexpr int row_packs = 2, cell_bytes = 128;
 inline constexpr int line_bytes = 64, line_loads = 16; // In a reduction, whichever is less.
 inline constexpr int short_lines = 4;
 inline constexpr int cached_elements = 1 << 23; // Larger jobs of narrow elements prefetch their rows.

@@ -66,11 +66,11 @@ CUDA_MDSPAN_INLINE void transform_box(axes<Rank, Count> order, subgrid grid,
     auto crossed = order;
     crossed.bring_unit_axis(1, 1);
     if (loops<T>::may_pack() && has_cells<square>(crossed, inputs, out, in...)) {
-      return transform_cells<square>(crossed, grid, inputs, out, f, in...);
+      return transform_cells<square>(crossed, order.template is_dense<1>(), grid, inputs, out, f, in...);
     }
     if constexpr (Count == 2) {
       if (loops<T>::may_pack() && has_cells<pixels>(crossed, inputs, out, in...)) {
-        return transform_cells<pixels>(crossed, grid, inputs, out, f, in...);
+        return transform_cells<pixels>(crossed, order.template is_dense<1>(), grid, inputs, out, f, in...);
       }
     }
   }
@@ -113,13 +113,13 @@ CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
 #endif
   const bool is_small = detail::are_small(out, in...);
   detail::require_same_extents(out, in...);
-  const detail::count_t count = detail::count_indices(out.extents());
+  const unsigned count = detail::count_for_grid(out, is_small);
   if (count == 0) {
     return;
   }
   const detail::subgrid grid(count, detail::threshold::transform_share);
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
-  detail::check_transform(grid, count, out, in...);
+  detail::check_transform(grid, detail::count_indices(out), out, in...);
 #endif
   if (grid.has_this_block()) {
     const auto small = [&](detail::axes_of<Out, In...> order, const detail::subgrid& part, T* to,

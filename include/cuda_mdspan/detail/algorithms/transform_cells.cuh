@@ -53,14 +53,17 @@ CUDA_MDSPAN_INLINE void store_cell(T* corner, int step, F& f, const Loaded... in
 }
 
 template <class Cell, int Rank, int Count, cuda::std::size_t... K, class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_cells(axes<Rank, Count> order, subgrid grid,
+CUDA_MDSPAN_INLINE void transform_cells(axes<Rank, Count> order, bool is_sorted, subgrid grid,
                                         cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   // A quarter more blocks than cells need make up for patches that are not full.
-  grid.limit_to(divide_up(order.count() / (Cell::width * Cell::height) * 5u / 4, threads_in_block()));
+  grid.limit_to(
+      divide_up(unsigned(order.count()) / (Cell::width * Cell::height) * 5 / 4, threads_in_block()));
   if (!grid.has_this_block()) {
     return;
   }
-  order.template sort<2>();
+  if (!is_sorted) {
+    order.template sort<2>();
+  }
 #pragma unroll
   for (int r = 2; r < Rank; ++r) {
     order.merge(r, 0);
@@ -78,10 +81,10 @@ CUDA_MDSPAN_INLINE void transform_cells(axes<Rank, Count> order, subgrid grid,
   const int low_bits = is_skewed ? x_bits : lesser(x_bits, threshold::warp_patch_bits);
   auto patches = order;
   patches.extents[0] = ((across - 1) >> x_bits) + 1, patches.extents[1] = ((down - 1) >> y_bits) + 1;
-  const count_t count = count_t(patches.count()) << (x_bits + y_bits);
+  const unsigned count = unsigned(patches.count()) << (x_bits + y_bits); // Below four times the cells.
 #pragma unroll 1
-  for (count_t i = grid.thread(); i < count; i += grid.threads()) {
-    auto at = patches.position_of(unsigned(i) >> (x_bits + y_bits));
+  for (unsigned i = grid.thread(); i < count; i += grid.threads()) {
+    auto at = patches.position_of(i >> (x_bits + y_bits));
     const unsigned place = i & ((1 << (x_bits + y_bits)) - 1), low = (1 << low_bits) - 1;
     const unsigned x = at.index[0] << x_bits | (place >> y_bits & ~low) | (place & low);
     const unsigned y = at.index[1] << y_bits | (place >> low_bits & ((1 << y_bits) - 1));

@@ -26,7 +26,7 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   if constexpr (Out::rank() > 0) {
     detail::require_same_extents(totals, lead);
   }
-  const detail::count_t count = detail::count_indices(lead);
+  const unsigned count = detail::count_for_grid(lead, is_small);
   if (count == 0) {
     return;
   }
@@ -38,7 +38,7 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
     grid.limit_to(detail::blocks_of_waves(detail::loops<T>::only_add() ? threshold::waves_of_sums : 1));
   }
 #ifdef CUDA_MDSPAN_BOUNDS_CHECKS
-  detail::check_reduction(grid, count, totals, lead, in...);
+  detail::check_reduction(grid, detail::count_indices(lead), totals, lead, in...);
 #endif
   if (!grid.has_this_block()) {
     return;

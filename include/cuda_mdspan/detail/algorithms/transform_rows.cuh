@@ -10,10 +10,9 @@ namespace cuda_mdspan::detail {
 
 // For arrays that align together.
 template <class T, class F, class... In>
-CUDA_MDSPAN_INLINE void transform_dense(count_t count, const subgrid& grid, T* out, F& f, In*... in) {
-  constexpr int width = pack_width<T, In...>(),
-                size = sizeof...(In) > 1 ? threshold::dense_packs / 2 : threshold::dense_packs;
-  const count_t head = lesser(head_length<width>(out), count), packs = (count - head) / width;
+CUDA_MDSPAN_INLINE void transform_dense(unsigned count, const subgrid& grid, T* out, F& f, In*... in) {
+  constexpr int width = pack_width<T, In...>(), size = threshold::row_packs;
+  const unsigned head = lesser(head_length<width>(out), count), packs = (count - head) / width;
   const auto result = [&](count_t i) {
     return apply_to_packs<width, T>(f, load_pack<width>(in + head, i)...);
   };
@@ -28,8 +27,8 @@ CUDA_MDSPAN_INLINE void transform_dense(count_t count, const subgrid& grid, T* o
       store_pack(out + head, i + b * step, results[b]);
     }
   };
-  visit_packs<size>(packs, grid, whole, [&](count_t i) { store_pack(out + head, i, result(i)); });
-  visit_ends(head, packs * width, count, grid, [&](count_t i) { out[i] = f(in[i]...); });
+  visit_packs<size>(packs, grid, whole, [&](unsigned i) { store_pack(out + head, i, result(i)); });
+  visit_ends(head, packs * width, count, grid, [&](unsigned i) { out[i] = f(in[i]...); });
 }
 
 // For arrays whose rows are whole packs, or in an input repeat one element.
@@ -37,8 +36,10 @@ template <int Rank, int Count, cuda::std::size_t... K, class T, class F, class..
 CUDA_MDSPAN_INLINE void transform_packed_rows(axes<Rank, Count> order, const subgrid& grid,
                                               cuda::std::index_sequence<K...>, T* out, F& f, In*... in) {
   constexpr int width = pack_width<T, In...>(), size = threshold::row_packs;
+  if (!order.template is_dense<1>()) {
+    order.template sort<1>();
+  }
   order.count_in_packs(width);
-  order.template sort<1>();
   visit_batches<size>(order, grid, [&](const batch<Count, size>& next) {
     next.each(
         [&](int b, const pack<In, width>&... values) {

@@ -135,9 +135,9 @@ CUDA_MDSPAN_INLINE void visit_batches(const axes<Rank, Count>& order, const subg
 // Calls whole(i, step) for each `Size` packs i, i + step, ... of this thread's share, and single(i) for
 // each of the rest. A block's packs are one run of memory.
 template <int Size, class Whole, class Single>
-CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const subgrid& grid, Whole whole, Single single) {
+CUDA_MDSPAN_INLINE void visit_packs(unsigned packs, const subgrid& grid, Whole whole, Single single) {
   const unsigned step = threads_in_block();
-  count_t i = grid.block * step * Size + thread_in_block();
+  unsigned i = grid.block * step * Size + thread_in_block();
 #pragma unroll 1
   for (; i + (Size - 1) * step < packs; i += grid.threads() * Size) {
     whole(i, step);
@@ -150,10 +150,10 @@ CUDA_MDSPAN_INLINE void visit_packs(count_t packs, const subgrid& grid, Whole wh
 
 // Calls visit(i) for this thread's share of the elements before and after the packs.
 template <class Visit>
-CUDA_MDSPAN_INLINE void visit_ends(count_t head, count_t packed, count_t count, const subgrid& grid,
+CUDA_MDSPAN_INLINE void visit_ends(unsigned head, unsigned packed, unsigned count, const subgrid& grid,
                                    Visit visit) {
 #pragma unroll 1
-  for (count_t i = grid.thread(); i < count - packed; i += grid.threads()) {
+  for (unsigned i = grid.thread(); i < count - packed; i += grid.threads()) {
     visit(i < head ? i : i + packed);
   }
 }
