@@ -190,7 +190,8 @@ def _find_ranks(shape: tuple[int, ...], rank: object, *, has_channels: bool) -> 
 
 @functools.cache
 def _gather_module() -> Module:
-    return Module("#include <cuda_mdspan/detail/gather.cuh>", target="cuda", check_bounds=False)
+    source = "#include <cuda_mdspan/detail/gather.cuh>"
+    return Module(source, target="cuda", check_bounds=False, sanitize=False)
 
 
 def _gather(array: ArrayInfo, target: int) -> None:

@@ -93,7 +93,7 @@ class Variants:
         if found.tests_offsets and narrows:  # That costs more than 32 bits gain.
             return self._build(facts, may_narrow=False)
         function = image.function(name, compiled.symbols[own], signature, compiled, 0)
-        function.thread_bytes = found.thread_bytes
+        function.least_elements, function.least_bytes, function.thread_bytes = found.shares
         self._variables.share_with(function, settings.tracks_writes)
         self._variables.add_variant(image, compiled)
         return function

@@ -33,6 +33,8 @@ class Function:
     waits: list[Callable[[str], None]]
     launched_on: int
     level: int
+    least_elements: int
+    least_bytes: int
     thread_bytes: int
     find_variant: Callable[..., Function | None]
     def __init__(self, name: str, signature: Signature) -> None: ...

@@ -22,10 +22,9 @@ class Outline(NamedTuple):
     points_to_parameter: bool = False
     #: Whether some view is left to test at run time if its offsets fit an int.
     tests_offsets: bool = False
-    #: Whether it calls `transform`, and `transform_reduce`.
-    transforms: bool = False
-    reduces: bool = False
-    has_barriers: bool = False
+    #: For our algorithms, a thread's least share in elements and in bytes, and its usual one in bytes.
+    #: They are 0 for a kernel whose grid is not ours to size.
+    shares: tuple[int, int, int] = (0, 0, 0)
     only_adds: bool = False
 
     def spell_attributes(self) -> str:
@@ -36,16 +35,6 @@ class Outline(NamedTuple):
             blocks = f", {found['minnctapersm']}" if "minnctapersm" in found else ""
             spelled.append(f"launch_bounds({found['maxntid'].partition(',')[0]}{blocks})")
         return " ".join(f"__attribute__(({each}))" for each in spelled)
-
-    @property
-    def thread_bytes(self) -> int:
-        """Choose a thread's share of an algorithm's work, or 0 for a kernel whose grid is not ours to size.
-
-        Short blocks leave less of a launch's end idle, and long ones pay for their start and their atomics.
-        """
-        if not (self.transforms or self.reduces) or "explicitcluster" in dict(self.directives):
-            return 0
-        return 64 if not self.has_barriers else 512 if self.reduces else 128
 
     def admits(self, variant: "Outline") -> bool:
         """Tell whether a variant has kept the parameters out of the stack, where they are slow or useless."""
@@ -71,8 +60,12 @@ def read_outline(ptx: str, kernel: str) -> Outline | None:
         stack_bytes=int(stack[1]) if stack else 0,
         points_to_parameter="cvta.param" in body,
         tests_offsets=_NARROW_LIMIT in ptx,
-        transforms="// cuda_mdspan_transform" in body,
-        reduces="// cuda_mdspan_fold" in body,
-        has_barriers=bool(re.search(r"\bbar(rier)?\.(sync|red)", body)),
+        shares=(0, 0, 0) if "explicitcluster" in directives else _read_shares(body),
         only_adds=only_adds(ptx, kernel),
     )
+
+
+def _read_shares(body: str) -> tuple[int, int, int]:
+    marks = [[*map(int, each.split())] for each in re.findall(r"// cuda_mdspan_shares((?: \d+){4})", body)]
+    elements, least, usual, with_barriers = max(marks, default=(0, 0, 0, 0))
+    return elements, least, with_barriers if re.search(r"\bbar(rier)?\.(sync|red)", body) else usual

@@ -9,6 +9,7 @@ import pytest
 from support import HEADER, needs_cuda
 
 import cuda_mdspan as cm
+from cuda_mdspan._reflect.outline import read_outline
 from cuda_mdspan._targets.gpu.target import GpuTarget
 
 SOURCE = f"""#include <cuda_fp16.h>
@@ -78,6 +79,15 @@ def test_a_variant_drops_the_loops_that_its_layout_rules_out(last, name, shape, 
     assert used <= registers
 
 
+def test_the_ptx_tells_a_launch_how_much_each_thread_should_get(last):
+    module, x, shares = cm.Module(SOURCE, {"arch": "sm_90"}), np.empty((1024, 1024), np.float32), {}
+    for name, arrays in {"visit": [x], "twice": [x.copy(), x], "sum": [x[:1].copy(), x]}.items():
+        module.get_kernel(name).grid_stride().specialize(*arrays)
+        shares[name] = read_outline(ptx := last()[1], re.search(r"\.entry (\w+)", ptx)[1]).shares
+    assert shares["visit"] == (0, 0, 0)
+    assert 0 < shares["twice"][1] <= shares["twice"][2] < shares["sum"][2]
+
+
 def test_a_variant_of_for_each_index_counts_in_32_bits_alone(last):
     kernel = cm.Module(SOURCE, {"arch": "sm_90"}).get_kernel("visit<3>")
     assert re.search(r"(div|rem)\.u64", last()[1])
@@ -141,6 +151,15 @@ def test_a_grid_with_a_thread_for_each_element_keeps_them_all(cupy):
     cm.Module(source).get_kernel("k").grid_stride()(y, seen)
     assert (y == 1).all()
     assert (seen == 1).all()
+
+
+@pytest.mark.gpu
+def test_a_grid_may_have_more_threads_or_blocks_than_32_bits_count(cupy):
+    x, y, module = cupy.zeros((64, 1024), np.float32), cupy.zeros((1, 1024), np.float32), cm.Module(SOURCE)
+    module.get_kernel("visit")[1 << 22, 1024](x)
+    module.get_kernel("twice")[1 << 22, 1024](x, x)
+    module.get_kernel("sum")[(65_538, 65_535), 32](y, x)
+    assert (y == 128).all()
 
 
 @pytest.mark.gpu

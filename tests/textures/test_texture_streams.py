@@ -108,7 +108,8 @@ def test_an_update_comes_after_queued_kernels_and_before_later_ones():
 
 
 @pytest.mark.stand_in
-def test_a_strided_device_array_is_gathered_on_its_stream():
+def test_a_strided_device_array_is_gathered_on_its_stream(monkeypatch):
+    monkeypatch.setenv("CUDA_MDSPAN_SANITIZE", "1")  # That is for the user's modules alone.
     stream = new_stream()
     array = on_stand_in(IMAGE, stream=stream)
     array.__cuda_array_interface__ |= {"shape": (5, 3), "strides": (4, 20)}

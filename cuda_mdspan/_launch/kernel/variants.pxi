@@ -4,9 +4,6 @@ cdef enum:
     # Below both, a kernel takes little longer than its launch, and has nothing to gain.
     FEWEST_THREADS = 16384
     FEWEST_BYTES = 1 << 20
-    # The least that a thread of our algorithms gets, in bytes and in elements.
-    LEAST_SHARE = 32
-    FEWEST_ELEMENTS = 8
     MOST_CLASSES = 1024  # that a function remembers
 
 cdef object logger = logging.getLogger("cuda_mdspan")
@@ -16,9 +13,7 @@ cdef inline Function fit_call(Call call, int device):
     """Fit a call's geometry to its function, and return the code that is to run: that function, or a variant."""
     cdef Function function = <Function>call.function
     function.fit(call, device)
-    if keeps_general_code(call, function) or call.purpose == TO_TRY:  # A trial that is run chooses then.
-        return function
-    return fit_variant(call, function, device)
+    return function if call.purpose == TO_TRY else fit_variant(call, function, device)  # A trial chooses when it runs.
 
 
 cdef inline double count_bytes(Call call) noexcept:
@@ -49,6 +44,8 @@ cdef Function fit_variant(Call call, Function function, int device):
 
     Only our algorithms, whose loops differ between the two, get a `grid_stride` of their own.
     """
+    if keeps_general_code(call, function):
+        return function
     if function.memory != HOST and call.purpose != TO_TRACE and first_to_stage(call) >= 0:
         return function  # A host array is packed again on the device, with other strides.
     cdef Function variant = variant_of_class(call, function)
@@ -65,9 +62,9 @@ cdef Function fit_variant(Call call, Function function, int device):
     # A grid with a thread for each element stays, since some other part of the kernel may count on that.
     cdef bint must_loop = fitted.sizing == GRID_STRIDE and fitted.grid[0] * block_threads(&fitted) < fitted.count[0]
     if variant.thread_bytes and must_loop and room:
-        least = max(LEAST_SHARE // max(function.plan.widest, 1), FEWEST_ELEMENTS) * block_threads(&fitted)
+        least = max(variant.least_bytes // max(function.plan.widest, 1), variant.least_elements)
         most = whole_waves(&fitted, room, function.plan.widest, variant.thread_bytes)
-        call.geometry.grid[0] = min(blocks_for(fitted.count[0], least), most)
+        call.geometry.grid[0] = min(blocks_for(fitted.count[0], least * block_threads(&fitted)), most)
         return variant
     # Blocks that would all run at once may wait for each other. A cooperative grid may have only part of a GPU.
     cdef int64_t resident = function.count_resident(&fitted, device)

@@ -39,7 +39,7 @@ cdef class Function:
     cdef public list waits
     cdef public uint64_t launched_on  # A bit for each device.
     cdef public int level  # A `Level`: what its variants are told.
-    cdef public int thread_bytes  # For a variant that runs our algorithms, each thread's share under `grid_stride`.
+    cdef public int least_elements, least_bytes, thread_bytes  # A variant's `Outline.shares`.
     cdef public object find_variant  # `Variants.find` of `_catalog/variants.py`
     cdef list variants
     cdef unordered_map[string, size_t] by_class  # An index of `variants`.

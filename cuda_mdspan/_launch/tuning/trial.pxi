@@ -125,6 +125,5 @@ cdef class Trial:
 
     def launch(self):
         if self.variant is None:
-            is_general = keeps_general_code(self.call, self.function)
-            self.variant = self.function if is_general else fit_variant(self.call, self.function, self.device)
+            self.variant = fit_variant(self.call, self.function, self.device)
         self.variant.run(self.call)

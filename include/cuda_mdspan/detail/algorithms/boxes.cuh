@@ -43,6 +43,15 @@ CUDA_MDSPAN_INLINE unsigned count_for_grid(const Array& x, bool is_small) {
   return is_small ? lesser(unsigned(count), most) : unsigned(lesser(count, count_t{most}));
 }
 
+// Leaves a comment in the PTX, from which a launch sizes a variant's grid.
+template <int BytesWithBarriers>
+CUDA_MDSPAN_INLINE void mark_shares() {
+#ifdef __CUDA_ARCH__
+  asm volatile("// cuda_mdspan_shares %0 %1 %2 %3" ::"n"(threshold::transform_share),
+               "n"(threshold::least_thread_bytes), "n"(threshold::thread_bytes), "n"(BytesWithBarriers));
+#endif
+}
+
 // The blocks that fill the GPU so many times, at 64 registers.
 CUDA_MDSPAN_INLINE unsigned blocks_of_waves(unsigned waves) {
   unsigned processors = 16;

@@ -9,6 +9,11 @@ inline constexpr float never = 1e30f;
 // A block stays idle unless each of its threads gets so many elements.
 inline constexpr int transform_share = 8, reduce_axes_share = 16, reduce_all_share = 64;
 
+// The bytes for each thread of the grid that `grid_stride` gives a variant. Short blocks leave less of a
+// launch's end idle, and long ones pay for their start, their barriers and their atomics.
+inline constexpr int least_thread_bytes = 32, thread_bytes = 64;
+inline constexpr int transform_bytes_with_barriers = 128, reduce_bytes_with_barriers = 512;
+
 // Blocks.
 inline constexpr int reduce_all_blocks = 4096; // Each ends with atomics on one address.
 inline constexpr int waves_of_sums = 32;    // Any other reduction along axes has one, as its folds collide.

@@ -107,10 +107,7 @@ template <class Out, class F, class... In>
 CUDA_MDSPAN_INLINE void transform(const Out& out, F f, const In&... in) {
   using T = typename Out::element_type;
   static_assert(!cuda::std::is_const_v<T>, "the output's elements must not be const");
-#ifdef __CUDA_ARCH__
-  // A launch reads this in the PTX, and sizes its grid for the loops.
-  asm volatile("// cuda_mdspan_transform");
-#endif
+  detail::mark_shares<detail::threshold::transform_bytes_with_barriers>();
   const bool is_small = detail::are_small(out, in...);
   detail::require_same_extents(out, in...);
   const unsigned count = detail::count_for_grid(out, is_small);

@@ -19,6 +19,8 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
       "the output of a reduction has rank 0, or the inputs' rank with extent 1 on the reduced axes");
   static_assert((sizeof(T) == 4 || sizeof(T) == 8) && alignof(T) == sizeof(T),
                 "the result of a reduction has 4 or 8 bytes, and is aligned to its size");
+  namespace threshold = detail::threshold;
+  detail::mark_shares<threshold::reduce_bytes_with_barriers>();
   detail::mark_fold(out.data_handle(), identity, op);
   const bool is_small = detail::are_small(out, lead, in...);
   detail::require_same_extents(lead, in...);
@@ -30,7 +32,6 @@ CUDA_MDSPAN_INLINE void transform_reduce(const Out& out, Op op, typename Out::va
   if (count == 0) {
     return;
   }
-  namespace threshold = detail::threshold;
   detail::subgrid grid(count, Out::rank() == 0 ? threshold::reduce_all_share : threshold::reduce_axes_share);
   if constexpr (Out::rank() == 0) {
     grid.thin_to(threshold::reduce_all_blocks);
