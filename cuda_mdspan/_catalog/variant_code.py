@@ -13,7 +13,8 @@ _DETAIL = "::cuda_mdspan::detail"
 _HELPERS = f"{_DETAIL}::variant"
 _INT = f"{_HELPERS}::int32_"
 _HINT = "__device__ __forceinline__ bool cuda_mdspan::detail::variant::{}() {{ return {}; }}"
-_SIDE = "CUDA_MDSPAN_ASSUME(blockDim.{0} == {1} && threadIdx.{0} < {1});"
+# It gives threadIdx no bound. With one, a loop that starts there counts in 64 bits, and is not unrolled.
+_BLOCK = "CUDA_MDSPAN_ASSUME(blockDim.x == {} && blockDim.y == {} && blockDim.z == {});"
 
 
 def variant_name(kernel: str) -> str:
@@ -72,9 +73,7 @@ class _Body:
         for field in list(self.fields):
             self._define(field)
         for kind, _, values in sorted((fact for fact in facts if fact.field is None), key=repr):
-            self.lines += (
-                map(_SIDE.format, "xyz", values) if kind == "block" else [self._spell_narrow(values)]
-            )
+            self.lines.append(_BLOCK.format(*values) if kind == "block" else self._spell_narrow(values))
 
     def _spell_narrow(self, numbers: tuple[int | Field, ...]) -> str:
         span, count, names = "0", "1", [*map(self._define, numbers)]

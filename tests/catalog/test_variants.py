@@ -175,6 +175,18 @@ def test_a_variant_has_its_kernels_name_and_wide_loads_with_no_stack(ptx, option
     assert not re.search(r"\bcall\b|\.local", body)
 
 
+def test_a_loop_that_starts_from_the_threads_index_counts_in_32_bits(ptx):
+    """The assembler unrolls no other."""
+    source = """__global__ void k(view<const float, 2> x, view<float, 2> y) {
+      float sum = 0;
+      for (int j = threadIdx.x; j < x.extent(1); j += 32) sum += x(blockIdx.x, j);
+      y(blockIdx.x, threadIdx.x) = sum;
+    }"""
+    fresh("cuda", PREAMBLE + source).get_kernel("k")[1024, 32].specialize(aligned((1024, 1000)), X)
+    assert "cuda_mdspan_variant" in ptx[-1]
+    assert set(re.findall(r"setp\.\w+\.[su](\d+)", ptx[-1])) == {"32"}
+
+
 def aligned(shape):
     memory = np.zeros(np.prod(shape) + 4, np.float32)
     return memory[-memory.ctypes.data % 16 // 4 :][: np.prod(shape)].reshape(shape)
