@@ -13,6 +13,8 @@ import pytest
 import cuda_mdspan as cm
 from cuda_mdspan._compile import cache
 
+pytestmark = pytest.mark.usefixtures("folder")
+
 HOLD = """
 from cuda_mdspan._compile import cache
 def compile():
@@ -32,12 +34,6 @@ try:
 except cm.ArgumentError as error:
     print(error)
 """
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_MDSPAN_CACHE_DIR", str(tmp_path))
-    return tmp_path
 
 
 @contextlib.contextmanager

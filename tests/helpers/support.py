@@ -18,6 +18,17 @@ def module(source, target="cuda", check_bounds=None, **settings):
     return cm.Module(source, target=target, check_bounds=check_bounds, **settings)
 
 
+def all_loops(only_sums):
+    """Gives the algorithms every loop in one compile, as in a variant that knows nothing."""
+    return f"""
+template <class T> struct cuda_mdspan::detail::loops<T, void> {{
+  static constexpr bool has_all = true;
+  static __device__ bool may_pack() {{ return true; }}
+  static __device__ bool only_add() {{ return {str(only_sums).lower()}; }}
+}};
+"""
+
+
 def to_numpy(array):
     if hasattr(array, "detach"):
         return array.detach().cpu().numpy()

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import GEOMETRIES, lay_out, layouts, permutations
-from support import HEADER, module, to_numpy
+from support import HEADER, all_loops, module, to_numpy
 
 # Apart, since each instantiation compiles its module's plain kernels again.
 TEMPLATES = """
@@ -77,19 +77,9 @@ __global__ void cut(view<const int, 3> x, view<int, 2> out, c_view<int, 1> tail)
 """
 
 
-# As in a variant that knows nothing, so that one compile has every loop.
-ALL_LOOPS = """
-template <class T> struct cuda_mdspan::detail::loops<T, void> {
-  static constexpr bool has_all = true;
-  static __device__ bool may_pack() { return true; }
-  static __device__ bool only_add() { return ONLY_SUMS; }
-};
-"""
-
-
 def kernel(name, target="cuda", has_all_loops=True):
-    source, only_sums = (PLAIN, "false") if f" {name}(" in PLAIN else (TEMPLATES, "true")
-    loops = ALL_LOOPS.replace("ONLY_SUMS", only_sums) * has_all_loops
+    source, only_sums = (PLAIN, False) if f" {name}(" in PLAIN else (TEMPLATES, True)
+    loops = all_loops(only_sums) * has_all_loops
     return module(f"#include <cuda_fp16.h>\n{HEADER}{loops}{source}", target, specialize=False).get_kernel(
         name
     )

@@ -3,19 +3,14 @@
 import numpy as np
 import pytest
 from sanitized import sanitized
-from support import HEADER
+from support import HEADER, all_loops
 
 import cuda_mdspan as cm
 
 SOURCE = (
     HEADER
+    + all_loops(only_sums=False)
     + """
-// As in a variant that knows nothing, so that one compile has every loop.
-template <class T> struct cuda_mdspan::detail::loops<T, void> {
-  static constexpr bool has_all = true;
-  static __device__ bool may_pack() { return true; }
-  static __device__ bool only_add() { return false; }
-};
 __global__ void copy(view<signed char, 2> y, view<const signed char, 2> x) {
   transform(y, [](signed char value) { return value; }, x);
 }
